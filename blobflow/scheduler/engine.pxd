@@ -1,0 +1,19 @@
+from .hazards cimport link, unlink
+from .queue cimport Queue
+from .task cimport Resource, Task
+from .threads cimport ThreadState, this_thread
+
+cdef long long _last_id
+cdef Queue _immediate
+cdef dict _NOTHING
+
+cpdef bint submit(Task task) except -1
+cpdef int make_ready(Task task) except -1
+cpdef int perform(Task task, context) except -1
+cpdef int fail(Task task, failure) except -1
+cpdef int launched(Task task) except -1
+cpdef int complete(Task task, Queue serving) except -1
+cdef object _inherited_failure(Task task)
+cdef int _mark(Task task) except -1
+cdef int _release(list tasks, Queue serving) except -1
+cdef int _run_immediate() except -1

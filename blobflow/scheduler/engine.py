@@ -1,0 +1,188 @@
+"""The life of a task, the same on every device.
+
+submit ─▶ ready ─▶ perform ─▶ launched ─▶ complete
+                              (streams)
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .failures import Failure
+from .hazards import link, unlink
+from .queue import Queue
+from .task import Resource, Task
+from .terms import COMPLETED, LAUNCHED, OVERWRITE, READ
+from .threads import ThreadState, this_thread
+
+Tasks = list[Task]
+
+_last_id = 0
+_NOTHING = dict[Resource, int]()
+
+# Has no threads: whichever thread makes one of its tasks ready runs it. Host reads go here, so
+# that they wait for their Blob alone and never for a free worker.
+_immediate = Queue("host", sys.maxsize, sys.maxsize)
+IMMEDIATE = _immediate
+
+
+def last_id() -> int:
+    return _last_id
+
+
+def submit(task: Task) -> bool:
+    """Give a task its place in the order. Atomic. If it is ready, the caller must see to it."""
+    global _last_id
+    queue: Queue = task.queue
+    _last_id += 1
+    task.id = _last_id
+    queue.admit(task)
+    link(task)
+    return task.unmet == 0
+
+
+def submit_immediate(task: Task) -> None:
+    if submit(task):
+        make_ready(task)
+
+
+def make_ready(task: Task) -> int:
+    queue: Queue = task.queue
+    queue.push(task)
+    queue.wake_one()
+    return _run_immediate()
+
+
+def perform(task: Task, context: Any) -> int:
+    """Run the task's function unless it has to be skipped, and mark or clear what it writes.
+
+    Every earlier writer of its resources has had its turn, so their marks are those of a serial
+    run. An exception of the function never escapes.
+    """
+    thread: ThreadState = this_thread()
+    task.started = True
+    if task.failure is None:
+        task.failure = _inherited_failure(task)
+    if task.failure is None:
+        outer = thread.task
+        thread.task = task
+        task.running = True
+        try:
+            task.value = task.fn(context)
+        except BaseException as error:
+            task.failure = Failure.raised(task, error)
+            if thread.shields and isinstance(error, KeyboardInterrupt):
+                thread.interrupted = task.failure.seen = True
+        finally:
+            task.running = False
+            thread.task = outer
+    _mark(task)
+    task.fn = None
+    return 0
+
+
+def fail(task: Task, failure: Any) -> int:
+    """Fail a task from outside its function: before its turn, or after it, on a dead device."""
+    if task.failure is None:
+        task.failure = failure
+        if task.started:
+            _mark(task)
+    return 0
+
+
+def launched(task: Task) -> int:
+    """The task is on its stream, with an event behind it. Atomic until `owners` is dropped."""
+    task.stage = LAUNCHED
+    if task.followers:
+        _release(task.followers, None)
+    task.predecessors = None
+    task.owners = None
+    return 0
+
+
+def complete(task: Task, serving: Queue | None) -> int:
+    """Take a task out of the graph. `serving` is the queue that this thread turns to next."""
+    queue: Queue = task.queue
+    owners, accesses, waiters = task.owners, task.accesses, task.waiters
+
+    # Atomic: the locals above hold on to whatever might have a finalizer.
+    unlink(task)
+    queue.dismiss(task)
+    task.stage = COMPLETED
+    task.owners = task.waiters = task.clock = None
+    task.accesses = _NOTHING
+    queue.demand -= len(task.successors) + (len(waiters) if waiters is not None else 0)
+    _release(task.successors, serving)
+    if queue.retired and queue.pending == 0:
+        queue.wake_all()
+
+    # Memory goes back before anybody hears of the completion.
+    del owners, accesses
+    if waiters is not None:
+        for wake in waiters:
+            wake()
+    while queue.room_waiters and queue.half_empty():
+        queue.demand -= 1
+        queue.room_waiters.pop()()
+    return _run_immediate()
+
+
+def _inherited_failure(task: Task) -> Any:
+    resource: Resource
+    queue: Queue = task.queue
+    first = queue.fatal
+    for resource, mode in task.accesses.items():
+        failure = resource.failure
+        if failure is None or mode == OVERWRITE:
+            continue
+        if first is None or failure.task_id < first.task_id:
+            first = failure
+    return first
+
+
+def _mark(task: Task) -> int:
+    resource: Resource
+    queue: Queue = task.queue
+    failure = task.failure
+    for resource, mode in task.accesses.items():
+        if mode != READ:
+            resource.failure = failure
+            resource.written = True
+    if failure is not None:
+        if task.cancelled:
+            queue.cancelled += 1
+        elif failure.task_id == task.id:
+            queue.failed += 1
+        else:
+            queue.skipped += 1
+        queue.log.add(failure)
+    return 0
+
+
+def _release(tasks: Tasks, serving: Queue | None) -> int:
+    task: Task
+    queue: Queue
+    for task in tasks:
+        task.unmet -= 1
+        if task.unmet == 0:
+            queue = task.queue
+            queue.push(task)
+            if queue is not serving:
+                queue.wake_one()
+    del tasks[:]
+    return 0
+
+
+def _run_immediate() -> int:
+    thread: ThreadState
+    task: Task | None
+    while (task := _immediate.pop()) is not None:
+        thread = this_thread()
+        thread.shield()
+        try:
+            perform(task, None)
+            complete(task, None)
+        finally:
+            thread.unshield()
+    return 0

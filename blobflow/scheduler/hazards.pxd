@@ -1,0 +1,6 @@
+from .queue cimport Queue
+from .task cimport Resource, Task
+
+cpdef int link(Task task) except -1
+cpdef int unlink(Task task) except -1
+cdef int _depend(Task task, Task earlier) except -1

@@ -1,0 +1,74 @@
+"""Dependencies from read and write sets. Both entry points are atomic.
+
+W1 ──▶ R1 ──▶ W2      a reader waits for the last writer (RAW);
+ ├───▶ R2 ──▶ W2      a writer waits for the readers since (WAR)
+ └──────────▶ W2      and for that writer (WAW)
+"""
+
+from __future__ import annotations
+
+from .queue import Queue
+from .task import Resource, Task
+from .terms import LAUNCHED, READ
+
+
+def link(task: Task) -> int:
+    """Make the newest task depend on the pending tasks that it conflicts with."""
+    resource: Resource
+    reader: Task
+    queue: Queue = task.queue
+    for resource, mode in task.accesses.items():
+        if resource.writer is not None:
+            _depend(task, resource.writer)
+        if mode == READ:
+            resource.readers[task] = None
+        else:
+            if resource.readers:
+                for reader in resource.readers:
+                    _depend(task, reader)
+                resource.readers.clear()
+            resource.writer = task
+            resource.version += 1
+        if resource.users == 0:
+            resource.payer = queue
+            queue.pending_bytes += queue.charge_for(resource)
+        resource.users += 1
+    return 0
+
+
+def unlink(task: Task) -> int:
+    """Take a completed task off its resources, so that none of them collects old tasks."""
+    resource: Resource
+    payer: Queue
+    for resource, mode in task.accesses.items():
+        if mode == READ:
+            resource.readers.pop(task, None)
+        elif resource.writer is task:
+            resource.writer = None
+        resource.users -= 1
+        if resource.users == 0:
+            payer = resource.payer
+            payer.pending_bytes -= payer.charge_for(resource)
+    return 0
+
+
+def _depend(task: Task, earlier: Task) -> int:
+    if earlier.linked_to == task.id:
+        return 0
+    earlier.linked_to = task.id
+    queue: Queue = task.queue
+    earlier_queue: Queue = earlier.queue
+    if (
+        task.predecessors is not None
+        and earlier.followers is not None
+        and queue.domain is earlier_queue.domain
+    ):
+        task.predecessors.append(earlier)
+        if earlier.stage != LAUNCHED:
+            earlier.followers.append(task)
+            task.unmet += 1
+    else:
+        earlier.successors.append(task)
+        earlier_queue.add_demand(1)
+        task.unmet += 1
+    return 0

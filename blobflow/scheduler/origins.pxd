@@ -1,0 +1,3 @@
+cdef str _PACKAGE
+cdef object _getframe
+cpdef tuple user_origin()

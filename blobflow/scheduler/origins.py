@@ -1,0 +1,33 @@
+"""The line of the user's program that asked for something."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType, FrameType
+
+# The line number is looked up only when somebody reads it, which is almost never.
+Origin = tuple[CodeType, int]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_getframe = sys._getframe
+
+
+def user_origin() -> tuple[CodeType, int]:
+    """The innermost running instruction that is not blobflow's own."""
+    frame: FrameType = _getframe()
+    while True:
+        code = frame.f_code
+        filename: str = code.co_filename
+        if not filename.startswith(_PACKAGE) or frame.f_back is None:
+            return code, frame.f_lasti
+        frame = frame.f_back
+
+
+def locate(origin: tuple[CodeType, int]) -> str:
+    """An origin as "file:line"."""
+    code, offset = origin
+    for start, end, line in code.co_lines():
+        if start <= offset < end and line is not None:
+            return f"{code.co_filename}:{line}"
+    return f"{code.co_filename}:{code.co_firstlineno}"

@@ -1,0 +1,44 @@
+cimport cython
+
+from .task cimport Resource, Task
+
+
+cdef class Queue:
+    cdef readonly str name
+    cdef readonly object domain
+    cdef readonly Py_ssize_t max_pending
+    cdef readonly long long max_bytes
+    cdef public object poll
+    cdef readonly object log
+    cdef public object fatal
+    cdef public bint closed
+    cdef public bint inherited
+    cdef readonly bint retired
+    cdef public bint interrupted
+
+    cdef Task newest
+    cdef readonly Py_ssize_t pending
+    cdef readonly long long pending_bytes
+    cdef readonly Py_ssize_t demand
+    cdef list ready
+    cdef list sleepers
+    cdef list room_waiters
+    cdef readonly long long submitted, failed, skipped, cancelled
+    cdef object __weakref__
+
+    cpdef int check_usable(self) except -1
+    cpdef bint has_room(self) noexcept
+    cdef bint half_empty(self) noexcept
+    cdef int admit(self, Task task) except -1
+    cdef int dismiss(self, Task task) except -1
+    cdef long long charge_for(self, Resource resource) noexcept
+    cpdef int add_demand(self, Py_ssize_t change) except -1
+    @cython.locals(index=Py_ssize_t)
+    cdef int push(self, Task task) except -1
+    @cython.locals(index=Py_ssize_t, child=Py_ssize_t, size=Py_ssize_t)
+    cdef Task pop(self)
+    cdef int wake_one(self) except -1
+    cdef int wake_all(self) except -1
+
+
+cdef bint _runs_before(Task task, Task other) noexcept

@@ -1,0 +1,174 @@
+"""One device's pending tasks: their limits, and the order in which ready ones are taken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .errors import UsageError
+from .failures import Failure, FailureLog
+from .task import Resource, Task
+from .terms import Count
+
+
+class Queue:
+    def __init__(self, name: str, max_pending: int, max_bytes: int, domain: Any = None) -> None:
+        self.name: str = name
+        # Tasks of queues with the same domain can wait for each other's events. None: no streams.
+        self.domain: Any = domain
+        self.max_pending: int = max_pending
+        self.max_bytes: int = max_bytes
+        self.poll: Callable[[], object] | None = None  # lets a waiter look for completions itself
+        self.log: FailureLog = FailureLog()
+        self.fatal: Failure | None = None
+        self.closed: bool = False
+        self.inherited: bool = False
+        self.retired: bool = False  # its threads leave once nothing is pending
+        self.interrupted: bool = False  # Ctrl-C ended a wait, and nothing was submitted since
+
+        self.newest: Task | None = None
+        self.pending: int = 0
+        self.pending_bytes: int = 0
+        self.demand: int = 0  # threads, coroutines and tasks that wait for a completion here
+        self.ready: list[Task] = []  # a binary heap
+        self.sleepers: list[Callable[[], object]] = []
+        self.room_waiters: list[Callable[[], object]] = []
+        self.submitted: int = 0
+        self.failed: int = 0
+        self.skipped: int = 0
+        self.cancelled: int = 0
+
+    def check_usable(self) -> int:
+        if self.inherited:
+            raise UsageError(
+                f"device {self.name} was inherited through fork, and its threads were not. "
+                "Make a new device in the child."
+            )
+        if self.closed:
+            raise UsageError(f"device {self.name} is closed")
+        if self.fatal is not None:
+            raise self.fatal.error()
+        return 0
+
+    def has_room(self) -> bool:
+        return self.pending == 0 or (
+            self.pending < self.max_pending and self.pending_bytes <= self.max_bytes
+        )
+
+    def half_empty(self) -> bool:
+        """When to wake submitters. Waking them for every free slot would trade the GIL per task."""
+        return self.pending == 0 or (
+            2 * self.pending <= self.max_pending and 2 * self.pending_bytes <= self.max_bytes
+        )
+
+    def admit(self, task: Task) -> int:
+        task.older = self.newest
+        if self.newest is not None:
+            self.newest.newer = task
+        self.newest = task
+        self.pending += 1
+        self.submitted += 1
+        self.interrupted = False
+        return 0
+
+    def dismiss(self, task: Task) -> int:
+        if task.older is not None:
+            task.older.newer = task.newer
+        if task.newer is not None:
+            task.newer.older = task.older
+        else:
+            self.newest = task.older
+        task.older = task.newer = None
+        self.pending -= 1
+        return 0
+
+    def charge_for(self, resource: Resource) -> int:
+        # Capped, or one large Blob in constant use would shut out every other task.
+        return min(resource.weight, self.max_bytes // 8 + 1)
+
+    def add_demand(self, change: Count) -> int:
+        self.demand += change
+        if change > 0 and self.demand == change and self.domain is not None:
+            self.wake_one()
+        return 0
+
+    def watch(self, wake: Callable[[], object]) -> None:
+        """Call `wake` when there is plenty of room."""
+        self.room_waiters.append(wake)
+        self.add_demand(1)
+
+    def unwatch(self, wake: Callable[[], object]) -> None:
+        if wake in self.room_waiters:
+            self.room_waiters.remove(wake)
+            self.add_demand(-1)
+
+    def newest_up_to(self, last_id: int) -> Task | None:
+        task: Task | None = self.newest
+        while task is not None and task.id > last_id:
+            task = task.older
+        return task
+
+    def pending_tasks(self) -> list[Task]:
+        """In the order of submission."""
+        tasks: list[Task] = []
+        task: Task | None = self.newest
+        while task is not None:
+            tasks.append(task)
+            task = task.older
+        tasks.reverse()
+        return tasks
+
+    def drop_queued(self) -> None:
+        for task in self.pending_tasks():
+            task.cancel()
+
+    def retire(self) -> None:
+        self.retired = True
+        if not self.inherited:
+            self.wake_all()
+
+    def push(self, task: Task) -> int:
+        heap = self.ready
+        index = len(heap)
+        heap.append(task)
+        while index > 0 and _runs_before(task, heap[(index - 1) >> 1]):
+            heap[index] = heap[(index - 1) >> 1]
+            index = (index - 1) >> 1
+        heap[index] = task
+        return 0
+
+    def pop(self) -> Task | None:
+        heap = self.ready
+        if not heap:
+            return None
+        last: Task = heap.pop()
+        size = len(heap)
+        if size == 0:
+            return last
+        first: Task = heap[0]
+        index = 0
+        while (child := 2 * index + 1) < size:
+            if child + 1 < size and _runs_before(heap[child + 1], heap[child]):
+                child += 1
+            if not _runs_before(heap[child], last):
+                break
+            heap[index] = heap[child]
+            index = child
+        heap[index] = last
+        return first
+
+    def wake_one(self) -> int:
+        if self.sleepers:
+            self.sleepers.pop()()
+        return 0
+
+    def wake_all(self) -> int:
+        while self.sleepers:
+            self.wake_one()
+        return 0
+
+
+def _runs_before(task: Task, other: Task) -> bool:
+    if task.priority != other.priority:
+        return task.priority > other.priority
+    return task.id < other.id

@@ -1,0 +1,50 @@
+cdef class Resource:
+    cdef public object name
+    cdef public long long weight
+    cdef readonly Task writer
+    cdef dict readers
+    cdef public object failure
+    cdef public bint written
+    cdef readonly long long version
+    cdef readonly Py_ssize_t users
+    cdef object payer
+
+
+cdef class Task:
+    cdef readonly long long id
+    cdef readonly object name
+    cdef readonly object queue
+    cdef readonly long priority
+    cdef readonly tuple origin
+    cdef public object fn
+    cdef readonly dict accesses
+    cdef public list owners
+    cdef public object rng_key
+    cdef public object role
+    cdef public object replay
+
+    cdef int stage
+    cdef bint started
+    cdef bint running
+    cdef readonly bint cancelled
+    cdef readonly object failure
+    cdef object value
+
+    cdef Py_ssize_t unmet
+    cdef long long linked_to
+    cdef list successors
+    cdef list followers
+    cdef list predecessors
+    cdef list waiters
+    cdef Task older
+    cdef Task newer
+
+    cdef readonly object lane
+    cdef long long position
+    cdef object event
+    cdef dict clock
+    cdef object __weakref__
+
+
+cpdef Task new_task(fn, queue, name, long priority)
+cpdef int declare(Task task, Resource resource, mode) except -1

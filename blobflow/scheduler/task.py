@@ -1,0 +1,168 @@
+"""Tasks, and the resources that they read and write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from types import CodeType
+from typing import Any
+
+from . import waiting
+from .failures import Failure
+from .origins import user_origin
+from .terms import COMPLETED, LAUNCHED, READ, WRITE, Mode
+
+
+class Resource:
+    """Something that tasks are ordered by. It refers to pending tasks only."""
+
+    def __init__(self, name: str | None = None, weight: int = 0) -> None:
+        self.name: str | None = name
+        self.weight: int = weight  # bytes that count against back-pressure while it has users
+        self.writer: Task | None = None
+        self.readers: dict[Task, None] = {}  # since `writer`; ordered, so runs are repeatable
+        self.failure: Failure | None = None  # as of the last writer that has had its turn
+        self.written: bool = False  # likewise
+        self.version: int = 0  # writers submitted so far
+        self.users: int = 0
+        self.payer: Any = None  # the queue that `weight` is charged to
+
+    def label(self) -> str:
+        return repr(self.name)
+
+
+class Task:
+    """One submitted function. Made by `device.exec`."""
+
+    id: int
+    name: str
+    queue: Any
+    priority: int
+    origin: tuple[CodeType, int]
+    fn: Any
+    accesses: dict[Resource, int]
+    owners: list[Any] | None  # keeps the declared memory from being reused until launch
+    rng_key: Any
+    role: str | None  # the kind of lane that it asks for
+    replay: Any  # what a recording may do with it
+
+    stage: int
+    started: bool  # past the point where it can be cancelled
+    running: bool
+    cancelled: bool
+    failure: Failure | None
+    value: Any
+
+    unmet: int
+    linked_to: int  # id of the last task that came to depend on this one
+    successors: list[Task]  # released at completion
+    followers: list[Task] | None  # released at launch, and then ordered by an event
+    predecessors: list[Task] | None  # those that this task follows
+    waiters: list[Callable[[], object]] | None
+    older: Task | None  # neighbours among the queue's pending tasks
+    newer: Task | None
+
+    lane: Any
+    position: int  # how many tasks its lane had launched, itself included
+    event: Any
+    clock: dict[Any, int] | None
+
+    def done(self) -> bool:
+        """Whether `wait` would return or raise at once."""
+        if self.stage == LAUNCHED and self.queue.poll is not None and not self.queue.inherited:
+            self.queue.poll()
+        return self.stage == COMPLETED or self.cancelled
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait for the task, and raise `TaskError` if it failed, was skipped or was cancelled."""
+        waiting.wait_until_done(self, timeout)
+        self._raise_failure()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait, and return what the task's function returned."""
+        self.wait(timeout)
+        return self.value
+
+    def cancel(self) -> bool:
+        """Keep the function from running, if it has not started. The Blobs it writes are marked."""
+        failure = Failure(self, "was cancelled")
+        if self.started or self.failure is not None:
+            return self.cancelled
+        # The task keeps its place in the graph, so that later tasks stay ordered through it.
+        self.cancelled = True
+        self.failure = failure
+        self.fn = None
+        for wake in tuple(self.waiters or ()):
+            wake()
+        return True
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        yield from waiting.until_done(self).__await__()
+        self._raise_failure()
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name!r} #{self.id} {self.state}>"
+
+    @property
+    def state(self) -> str:
+        """waiting, ready, running, done, failed, skipped or cancelled."""
+        if self.cancelled:
+            return "cancelled"
+        if self.stage != COMPLETED:
+            if self.started or self.stage == LAUNCHED:
+                return "running"
+            return "waiting" if self.unmet else "ready"
+        if self.failure is None:
+            return "done"
+        return "failed" if self.failure.task_id == self.id else "skipped"
+
+    @property
+    def completed(self) -> bool:
+        """Whether it has left the graph, which a cancelled task does only in its turn."""
+        return self.stage == COMPLETED
+
+    def watch(self, wake: Callable[[], object]) -> None:
+        """Call `wake` on completion or cancellation, unless it has completed already."""
+        waiters: list[Callable[[], object]] = []
+        if self.stage != COMPLETED:
+            if self.waiters is None:
+                self.waiters = waiters
+            self.waiters.append(wake)
+            self.queue.add_demand(1)
+
+    def unwatch(self, wake: Callable[[], object]) -> None:
+        if self.waiters is not None and wake in self.waiters:
+            self.waiters.remove(wake)
+            self.queue.add_demand(-1)
+
+    def describe_reads(self) -> str:
+        return ", ".join([used.label() for used, mode in self.accesses.items() if mode == READ])
+
+    def _raise_failure(self) -> None:
+        if self.failure is not None:
+            own = self.failure.task_id == self.id
+            raise self.failure.error("" if own else f"task {self.name!r} (#{self.id}) was skipped")
+
+
+def new_task(fn: Any, queue: Any, name: Any, priority: Any) -> Task:
+    """A task that is not yet submitted, with every container that the atomic steps will fill."""
+    task: Task = Task.__new__(Task)
+    task.fn = fn
+    task.queue = queue
+    task.name = name
+    task.priority = priority
+    task.origin = user_origin()
+    task.accesses = {}
+    task.owners = []
+    task.successors = []
+    if queue.domain is not None:
+        task.followers = []
+        task.predecessors = []
+    return task
+
+
+def declare(task: Task, resource: Resource, mode: Mode) -> int:
+    """Add an access. Two different modes on one resource mean that it is read and written."""
+    if task.accesses.setdefault(resource, mode) != mode:
+        task.accesses[resource] = WRITE
+    return 0

@@ -1,0 +1,11 @@
+cdef class ThreadState:
+    cdef public object task
+    cdef public object recorder
+    cdef int shields
+    cdef bint interrupted
+
+    cdef int shield(self) except -1
+    cdef int unshield(self) except -1
+
+cdef object _local, _SIGINT, _default_handler, _getsignal
+cpdef ThreadState this_thread()

@@ -1,0 +1,68 @@
+"""What each thread is in the middle of, and how Ctrl-C is kept out of it."""
+
+from __future__ import annotations
+
+import signal
+from importlib import import_module
+from threading import get_ident, local, main_thread
+from types import FrameType
+from typing import Any
+
+from .errors import UsageError
+
+_local = local()
+_SIGINT = int(signal.SIGINT)
+_default_handler = signal.default_int_handler
+_getsignal = import_module("_signal").getsignal  # without the slow enum wrapper of `signal`
+
+
+class ThreadState:
+    def __init__(self) -> None:
+        self.task: Any = None  # the task whose function is running here
+        self.recorder: Any = None  # takes this thread's tasks instead of the scheduler
+        self.shields: int = 0
+        self.interrupted: bool = False
+
+    def shield(self) -> int:
+        """Hold back Ctrl-C until the matching `unshield`, unless the program handles it itself.
+
+        A stream device runs task functions on the submitting thread, where Ctrl-C would leave a
+        Blob half written. The handler is checked each time, since notebooks reset it per cell.
+        """
+        self.shields += 1
+        if _getsignal(_SIGINT) is _default_handler and get_ident() == main_thread().ident:
+            signal.signal(_SIGINT, _on_interrupt)
+        return 0
+
+    def unshield(self) -> int:
+        self.shields -= 1
+        if self.interrupted and self.shields == 0:
+            self.interrupted = False
+            raise KeyboardInterrupt
+        return 0
+
+
+def this_thread() -> ThreadState:
+    state: ThreadState
+    try:
+        state = _local.state
+    except AttributeError:
+        state = _local.state = ThreadState()
+    return state
+
+
+def refuse_inside_task(action: str) -> None:
+    task = this_thread().task
+    if task is not None:
+        raise UsageError(
+            f"task {task.name!r} tried to {action}, which could deadlock. "
+            "Declare what it needs in reads and writes, and do this outside the task."
+        )
+
+
+def _on_interrupt(number: int, frame: FrameType | None) -> None:
+    state: ThreadState = this_thread()
+    if state.shields == 0 or state.interrupted:  # a second Ctrl-C goes through the shield
+        state.interrupted = False
+        raise KeyboardInterrupt
+    state.interrupted = True

@@ -1,0 +1,149 @@
+"""Every way to wait: for a task, for room and for a whole queue; on a thread or in asyncio."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from .errors import CaptureError
+from .origins import locate, user_origin
+from .threads import refuse_inside_task, this_thread
+
+if TYPE_CHECKING:
+    from .queue import Queue
+    from .task import Task
+
+# A waiter looks again this often. That notices a little room, and an interrupt without a signal.
+RECHECK_SECONDS = 0.05
+# A GPU's waiter polls for this long before it sleeps, since being woken costs about 100 µs.
+SPIN_SECONDS = 0.005
+LISTED_TASKS = 8
+
+
+def check_may_wait(queue: Queue) -> None:
+    refuse_inside_task("wait")
+    if this_thread().recorder is not None:
+        raise CaptureError(
+            f"{locate(user_origin())} waits for the device or reads a value on the host while a "
+            "step is being recorded. Return the tensor from the step, and read it outside."
+        )
+    if queue.inherited:
+        queue.check_usable()
+
+
+def wait_until_done(task: Task, timeout: float | None) -> None:
+    check_may_wait(task.queue)
+    _block(task.queue, task, task.done, _deadline(timeout))
+
+
+def wait_for_room(queue: Queue) -> None:
+    _block(queue, queue, queue.has_room, None)
+
+
+def drain(queue: Queue, last_id: int, timeout: float | None = None) -> None:
+    """Wait for the tasks up to `last_id`; other threads may go on submitting."""
+    check_may_wait(queue)
+    deadline = _deadline(timeout)
+    while (task := queue.newest_up_to(last_id)) is not None:
+        _block(queue, task, _has_completed(task), deadline)
+
+
+async def until_done(task: Task) -> None:
+    check_may_wait(task.queue)
+    await _suspend(task, task.done, None)
+
+
+async def until_room(queue: Queue) -> None:
+    await _suspend(queue, queue.has_room, RECHECK_SECONDS)
+
+
+async def until_drained(queue: Queue, last_id: int) -> None:
+    check_may_wait(queue)
+    while (task := queue.newest_up_to(last_id)) is not None:
+        await _suspend(task, _has_completed(task), None)
+
+
+def _has_completed(task: Task) -> Callable[[], bool]:
+    return lambda: task.done() and task.completed
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _block(
+    queue: Queue, source: Task | Queue, satisfied: Callable[[], bool], deadline: float | None
+) -> None:
+    try:
+        if satisfied():
+            return
+        if queue.poll is not None:
+            stop = min(time.monotonic() + SPIN_SECONDS, deadline or float("inf"))
+            while not satisfied() and time.monotonic() < stop:
+                queue.poll()
+        _sleep_until(queue, source, satisfied, deadline)
+    except KeyboardInterrupt:
+        queue.interrupted = True
+        raise
+
+
+def _sleep_until(
+    queue: Queue, source: Task | Queue, satisfied: Callable[[], bool], deadline: float | None
+) -> None:
+    lock = threading.Lock()
+    lock.acquire()
+
+    def wake() -> None:
+        # A task may wake a waiter twice: when it is cancelled, and when it completes.
+        with contextlib.suppress(RuntimeError):
+            lock.release()
+
+    while not satisfied():
+        remaining = RECHECK_SECONDS if deadline is None else deadline - time.monotonic()
+        if remaining <= 0:
+            raise TimeoutError(f"the wait ran out. {_describe_pending(queue)}")
+        try:
+            source.watch(wake)
+            if not satisfied():
+                lock.acquire(timeout=min(remaining, RECHECK_SECONDS))
+        finally:
+            source.unwatch(wake)
+
+
+async def _suspend(
+    source: Task | Queue, satisfied: Callable[[], bool], recheck: float | None
+) -> None:
+    import asyncio  # slow to import, and loaded already by whoever gets here
+
+    loop = asyncio.get_running_loop()
+    woken = asyncio.Event()
+
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has been closed
+            loop.call_soon_threadsafe(woken.set)
+
+    while not satisfied():
+        woken.clear()
+        timer = None if recheck is None else loop.call_later(recheck, woken.set)
+        try:
+            source.watch(wake)
+            if not satisfied():
+                await woken.wait()
+        finally:
+            source.unwatch(wake)
+            if timer is not None:
+                timer.cancel()
+
+
+def _describe_pending(queue: Queue) -> str:
+    tasks = queue.pending_tasks()
+    lines = [
+        f"{task.name!r} (#{task.id}, {task.state}, submitted at {locate(task.origin)})"
+        for task in tasks[:LISTED_TASKS]
+    ]
+    if len(tasks) > LISTED_TASKS:
+        lines.append(f"and {len(tasks) - LISTED_TASKS} more")
+    return "\n  ".join([f"Pending on {queue.name}:", *lines])

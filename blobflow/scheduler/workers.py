@@ -1,0 +1,75 @@
+"""Threads that run a queue's ready tasks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .engine import complete, perform
+from .lanes import Lane
+from .queue import Queue
+from .task import Task
+
+
+class Activity:
+    """Calls `on_busy` before any worker runs a task, and `on_idle` once none has one to run."""
+
+    def __init__(self, on_busy: Callable[[], object], on_idle: Callable[[], object]) -> None:
+        self.on_busy = on_busy
+        self.on_idle = on_idle
+        self.lock = threading.Lock()
+        self.running: int = 0
+        self.busy: bool = False  # which of the two was called last
+        self.settled: bool = False  # busy, and no thread is about to change that
+
+    def enter(self) -> int:
+        self.running += 1
+        return 0 if self.settled else self._settle()
+
+    def leave(self, more_to_come: bool) -> int:
+        self.running -= 1
+        return 0 if more_to_come else self.relax()
+
+    def relax(self) -> int:
+        if self.running or not self.busy:
+            return 0
+        self.settled = False
+        return self._settle()
+
+    def _settle(self) -> int:
+        with self.lock:
+            while self.busy != (self.running > 0):
+                self.settled = False
+                self.busy = not self.busy
+                (self.on_busy if self.busy else self.on_idle)()
+            self.settled = self.busy
+        return 0
+
+
+def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> None:
+    """The life of one worker. It sleeps on a lock of its own, and so uses no CPU when idle."""
+    task: Task | None
+    bed = threading.Lock()
+    bed.acquire()
+    wake = bed.release
+    while True:
+        task = queue.pop()
+        if task is not None:
+            # Completions wake nobody on their own queue: a chain stays on this thread, and
+            # whatever else became ready wakes the others one by one.
+            if queue.ready:
+                queue.wake_one()
+            task.lane = lane
+            lane.launches += 1
+            activity.enter()
+            perform(task, open_context(task, lane))
+            activity.leave(len(queue.ready) > 0 or len(task.successors) > 0)
+            complete(task, queue)
+            continue
+        activity.relax()
+        if not queue.ready:
+            if queue.retired and queue.pending == 0:
+                return
+            queue.sleepers.append(wake)
+            bed.acquire()
