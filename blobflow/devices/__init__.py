@@ -1,0 +1,1 @@
+"""Devices, Blobs and the context that a task works through."""

@@ -1,0 +1,51 @@
+"""Checks of the shapes, dtypes and counts that users pass."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+
+
+def as_dtype(dtype: Any) -> DType:
+    try:
+        result: DType = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(f"{dtype!r} is not a dtype") from None
+    if dtype is None or (result.kind not in "biufc" and result != bfloat16):
+        raise TypeError(f"a Blob holds numbers or booleans, not dtype {dtype!r}")
+    return result if result.isnative else result.newbyteorder("=")
+
+
+def as_shape(shape: int | Iterable[int]) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"a shape is an integer or a sequence of them, not {shape!r}") from None
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"shape {sizes} has a negative size")
+    return sizes
+
+
+def as_count(name: str, value: Any, minimum: int = 1, maximum: int = 2**63 - 1) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {count}")
+    if count > maximum:
+        raise ValueError(f"{name} must be at most {maximum}, not {count}")
+    return count
+
+
+def as_seed(value: Any) -> int:
+    return as_count("seed", value, 0, 2**64 - 1)

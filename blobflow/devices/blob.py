@@ -1,0 +1,111 @@
+"""Blob: an array on a device, and the unit that tasks are ordered by."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+from ..scheduler import waiting
+from . import transfers
+from .arguments import DType, Shape
+from .storage import Storage
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from .device import Device
+
+
+class Blob:
+    """Made by `device.blob` and `device.upload`. Its memory goes back when it is dropped."""
+
+    storage: Storage
+    device: Device
+
+    @property
+    def shape(self) -> Shape:
+        return self.storage.geometry[0]
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self.storage.geometry[1]
+        return dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.storage.nbytes
+
+    @property
+    def name(self) -> str | None:
+        return self.storage.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self.storage.name = name
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Wait for the tasks that write this Blob. Raises `TaskError` if it is marked."""
+        writer, failure = self._last_write()
+        if writer is not None:
+            waiting.wait_until_done(writer, timeout)
+            failure = writer.failure
+        self._raise(failure)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy of the content. It waits for this Blob alone."""
+        return transfers.read_on_host(self)
+
+    def copy_from(self, source: ArrayLike | Blob) -> None:
+        """Replace the content by that of a Blob on any device, or by a snapshot of an array."""
+        if isinstance(source, Blob):
+            transfers.copy(source, self)
+        else:
+            transfers.copy_from_host(source, self)
+
+    def to(self, device: Device | str) -> Blob:
+        """A copy on `device`."""
+        from .registry import resolve  # the registry imports every kind of device
+
+        copy = resolve(device).blob(self.shape, self.dtype, name=self.name)
+        transfers.copy(self, copy)
+        return copy
+
+    def __await__(self) -> Generator[Any, None, Blob]:
+        writer, failure = self._last_write()
+        if writer is not None:
+            yield from waiting.until_done(writer).__await__()
+            failure = writer.failure
+        self._raise(failure)
+        return self
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a Blob can be read only by copying it")
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __repr__(self) -> str:
+        return f"<{self.storage.label()}>"
+
+    def __del__(self) -> None:
+        storage: Storage = self.storage
+        if storage is not None:
+            storage.orphaned = True
+            if storage.pool is not None and storage.block is not None:
+                storage.pool.give_back(storage.block, storage)
+
+    def _last_write(self) -> tuple[Any, Any]:
+        waiting.check_may_wait(self.storage.queue)
+        self.storage.queue.check_usable()
+        writer, failure = self.storage.writer, self.storage.failure
+        return writer, failure
+
+    def _raise(self, failure: Any) -> None:
+        if failure is not None:
+            raise failure.error(f"{self.storage.label()} has no value")
+
+
+def new_blob(device: Any, storage: Storage) -> Blob:
+    blob: Blob = Blob.__new__(Blob)
+    blob.storage = storage
+    blob.device = device
+    return blob

@@ -1,0 +1,28 @@
+from ..scheduler.lanes cimport Lane
+from ..scheduler.task cimport Task
+from .blob cimport Blob
+from .storage cimport Region, Storage
+
+
+cdef class DeviceLane(Lane):
+    cdef readonly object xp
+    cdef readonly object space
+    cdef readonly object stream
+    cdef readonly object gpu
+    cdef public object workspace
+    cdef list spare_events
+
+
+cdef class Context:
+    cdef Task task
+    cdef DeviceLane lane
+    cdef object generator
+
+    cpdef object read(self, target)
+    cpdef object write(self, target)
+    cdef object _array(self, target, bint writable)
+    cdef int _check_running(self) except -1
+    cdef object _gpu(self, str member)
+
+
+cpdef Context open_context(Task task, DeviceLane lane)

@@ -1,0 +1,175 @@
+"""The context: a running task's only way to memory, random numbers and libraries."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..scheduler.errors import AccessError
+from ..scheduler.lanes import Lane
+from ..scheduler.task import Task
+from ..scheduler.terms import OVERWRITE, READ
+from .blob import Blob
+from .storage import Region, Storage
+
+
+class DeviceLane(Lane):
+    """A lane with everything that its tasks share, one at a time."""
+
+    def __init__(self, name: str, xp: Any, space: Any, stream: Any = None) -> None:
+        Lane.__init__(self, name)
+        self.xp: Any = xp
+        self.space: Any = space
+        self.stream: Any = stream  # the driver's
+        self.gpu: Any = None if xp is np else stream
+        self.workspace: Any = None
+        self.spare_events: list[Any] = []
+
+
+class Context:
+    """The argument of a task's function. It and its arrays are valid until the function returns."""
+
+    task: Task
+    lane: DeviceLane
+    generator: Any
+
+    def read(self, target: Any) -> Any:
+        """The array of a declared Blob or Tensor. NumPy arrays are read-only."""
+        return self._array(target, False)
+
+    def write(self, target: Any) -> Any:
+        """The array of a Blob or Tensor declared in `writes` or `overwrites`."""
+        return self._array(target, True)
+
+    @property
+    def xp(self) -> Any:
+        """NumPy or CuPy."""
+        return self.lane.xp
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.lane.gpu is not None
+
+    @property
+    def rng(self) -> Any:
+        """This task's own `xp.random.Generator`, fixed by the seed and the order of submission."""
+        if self.generator is None:
+            seed, count = self.rng_key
+            if self.lane.gpu is None:
+                key = np.array([seed, count], np.uint64)
+                self.generator = np.random.Generator(np.random.Philox(key=key))
+            else:
+                self.generator = self.lane.gpu.generator(seed, count)
+        return self.generator
+
+    @property
+    def rng_key(self) -> Any:
+        """The device's seed, and how many random tasks came before: a key for your own generator."""
+        self._check_running()
+        if self.task.rng_key is None:
+            raise AccessError(f"task {self.task.name!r} uses random numbers without rng=True")
+        return self.task.rng_key
+
+    def workspace(self, nbytes: Any) -> Any:
+        """`nbytes` bytes of the lane's scratch memory. A second call gives the same bytes again."""
+        self._check_running()
+        if nbytes < 0:
+            raise ValueError(f"a workspace cannot have {nbytes} bytes")
+        lane: DeviceLane = self.lane
+        if lane.workspace is None or lane.workspace.size < nbytes:
+            lane.workspace = None
+            lane.workspace = lane.xp.empty(nbytes, np.uint8)
+        return lane.workspace[:nbytes]
+
+    def scratch(self, shape: Any, dtype: Any) -> Any:
+        """A new, uninitialised array for this task alone."""
+        return self.lane.xp.empty(shape, dtype)
+
+    @property
+    def stream(self) -> Any:
+        """The CuPy stream, which is current while the function runs."""
+        return self._gpu("stream").native
+
+    @property
+    def cublas(self) -> Any:
+        """The stream's cuBLAS handle."""
+        return self._gpu("cublas").cublas
+
+    @property
+    def cudnn(self) -> Any:
+        """The stream's cuDNN handle."""
+        return self._gpu("cudnn").cudnn
+
+    @property
+    def ordinal(self) -> Any:
+        """The index of the card."""
+        return self._gpu("ordinal").ordinal
+
+    @property
+    def _launch_stream(self) -> Any:
+        """The driver's stream, for blobflow's own kernels."""
+        return self.lane.gpu
+
+    @property
+    def deterministic(self) -> Any:
+        return self.lane.gpu is None or self.lane.gpu.deterministic
+
+    def measure(self, work: Callable[[], object]) -> Any:
+        """The GPU seconds that `work` takes while the other streams are quiet."""
+        return self._gpu("measure").measure(work)
+
+    def _array(self, target: Any, writable: bool) -> Any:
+        region: Region
+        blob: Blob
+        storage: Storage
+        if isinstance(target, Blob):
+            blob = target
+            storage = blob.storage
+            geometry = storage.geometry
+        else:
+            region = target if isinstance(target, Region) else _region_of(target)
+            storage = region.storage
+            geometry = region.geometry
+        self._check_running()
+        mode = self.task.accesses.get(storage)
+        if mode is None:
+            raise AccessError(f"task {self.task.name!r} did not declare {storage.label()}")
+        if writable and mode == READ:
+            raise AccessError(
+                f"task {self.task.name!r} writes {storage.label()}, which it declared as read"
+            )
+        if storage.space is not self.lane.space:
+            raise AccessError(
+                f"task {self.task.name!r} on {self.task.queue.name} cannot address "
+                f"{storage.label()}. Copy it with .to(device) first."
+            )
+        if storage.block is None:
+            storage.ensure_host_block(mode != OVERWRITE)
+        assert storage.block is not None
+        return storage.block.array(geometry, writable)
+
+    def _check_running(self) -> int:
+        if not self.task.running:
+            raise AccessError(f"the context of task {self.task.name!r} was used after it returned")
+        return 0
+
+    def _gpu(self, member: str) -> Any:
+        if self.lane.gpu is None:
+            raise AttributeError(f"ctx.{member} exists on CUDA, not on {self.task.queue.name}")
+        return self.lane.gpu
+
+
+def _region_of(target: Any) -> Any:
+    try:
+        return target._region
+    except AttributeError:
+        raise TypeError(f"expected a Blob or a Tensor, not {type(target).__name__}") from None
+
+
+def open_context(task: Task, lane: DeviceLane) -> Context:
+    context: Context = Context.__new__(Context)
+    context.task = task
+    context.lane = lane
+    return context

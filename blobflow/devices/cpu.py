@@ -1,0 +1,51 @@
+"""The CPU device: worker threads over host memory."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from ..scheduler import lifecycle
+from ..scheduler.workers import work
+from .arguments import as_count
+from .blas_threads import blas_threads
+from .blob import Blob
+from .context import DeviceLane, open_context
+from .device import MAX_PENDING, MAX_PENDING_BYTES, Device
+from .memory import Block, host_array
+from .storage import HOST
+
+MAX_WORKERS = 1024
+
+
+class CPU(Device):
+    """Runs tasks on `workers` threads; by default one for each core that the process may use."""
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        *,
+        seed: int = 0,
+        max_pending: int = MAX_PENDING,
+        max_pending_bytes: int = MAX_PENDING_BYTES,
+        check: bool = False,
+    ) -> None:
+        self.workers = _cores() if workers is None else as_count("workers", workers, 1, MAX_WORKERS)
+        super().__init__("cpu", seed, max_pending, max_pending_bytes, check)
+        self._space = HOST
+        self._lanes = [DeviceLane(f"worker {index}", np, HOST) for index in range(self.workers)]
+        blas_threads.find_libraries()
+        for lane in self._lanes:
+            arguments = (self._queue, lane, open_context, blas_threads.activity)
+            lifecycle.start_thread(self._queue, f"cpu {lane.name}", work, *arguments)
+
+    def _stage(self, shape: Any, dtype: Any) -> Blob:
+        blob = self._new_blob(shape, dtype)
+        blob.storage.block = Block(np.empty(blob.nbytes, np.uint8), blob.nbytes, host_array)
+        return blob
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

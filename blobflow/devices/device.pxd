@@ -1,0 +1,30 @@
+from ..scheduler.engine cimport make_ready, submit
+from ..scheduler.queue cimport Queue
+from ..scheduler.task cimport Task, declare, new_task
+from ..scheduler.threads cimport ThreadState, this_thread
+from .blob cimport Blob, new_blob
+from .launcher cimport Launcher
+from .memory cimport Pool
+from .storage cimport Storage, new_storage
+
+
+cdef class Device:
+    cdef readonly str name
+    cdef readonly bint check
+    cdef readonly Queue _queue
+    cdef public Launcher _launcher
+    cdef public object _space
+    cdef public Pool _pool
+    cdef public list _lanes
+    cdef public object _seed
+    cdef public long long _random_tasks
+    cdef readonly object _put_off
+    cdef object __weakref__
+
+    cpdef Blob _new_blob(self, tuple shape, dtype, name=*)
+    cpdef Task _prepare(self, fn, reads, writes, overwrites, name, priority, bint rng)
+    cpdef Task _submit(self, Task task, bint wait_for_room=*)
+
+
+cdef int _declare_all(Task task, str role, targets, mode) except -1
+cdef object _name_of(fn)

@@ -1,0 +1,280 @@
+"""What every device offers. Subclasses supply the lanes and the memory."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Iterable
+from types import FunctionType, TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ..scheduler import engine, lifecycle, waiting
+from ..scheduler.engine import make_ready, submit
+from ..scheduler.queue import Queue
+from ..scheduler.task import Task, declare, new_task
+from ..scheduler.terms import OVERWRITE, READ, WRITE, Mode
+from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
+from . import checking, transfers
+from .arguments import Shape, as_count, as_dtype, as_seed, as_shape
+from .blob import Blob, new_blob
+from .context import Context
+from .launcher import Launcher
+from .memory import Pool
+from .storage import Storage, new_storage
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+MAX_PENDING = 4096
+MAX_PENDING_BYTES = 512 << 20
+
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+Submitted = Task  # Cython would give a coroutine annotated with Task that C type
+
+
+class Device:
+    """The base class of `CPU`, `CUDA` and `Simulated`."""
+
+    def __init__(
+        self, name: str, seed: Any, max_pending: Any, max_bytes: Any, check: Any, domain: Any = None
+    ) -> None:
+        self.name: str = name
+        self.check: bool = bool(check)
+        self._queue: Queue = Queue(
+            name,
+            as_count("max_pending", max_pending),
+            as_count("max_pending_bytes", max_bytes, maximum=2**60),
+            domain,
+        )
+        self._launcher: Launcher | None = None
+        self._space: Any = None
+        self._pool: Pool | None = None
+        self._lanes: list[Any] = []
+        self._seed: int = as_seed(seed)
+        self._random_tasks: int = 0
+        self._put_off: weakref.WeakSet[Any] = weakref.WeakSet()
+        # A device dropped without `close` finishes its work and then ends its threads.
+        weakref.finalize(self, self._queue.retire).atexit = False
+
+    def exec(
+        self,
+        fn: Callable[[Context], Any],
+        reads: Iterable[Any] = (),
+        writes: Iterable[Any] = (),
+        *,
+        overwrites: Iterable[Any] = (),
+        name: str | None = None,
+        priority: int = 0,
+        rng: bool = False,
+    ) -> Task:
+        """Submit `fn(ctx)`, ordered against other tasks by the Blobs or Tensors that it declares.
+
+        `writes` may read and keep old content; `overwrites` promises to replace all of it. Among
+        ready tasks, a higher `priority` goes first. `rng=True` gives the task `ctx.rng`.
+        """
+        return self._submit(self._prepare(fn, reads, writes, overwrites, name, priority, rng))
+
+    async def exec_async(
+        self,
+        fn: Callable[[Context], Any],
+        reads: Iterable[Any] = (),
+        writes: Iterable[Any] = (),
+        *,
+        overwrites: Iterable[Any] = (),
+        name: str | None = None,
+        priority: int = 0,
+        rng: bool = False,
+    ) -> Submitted:
+        """Like `exec`, but waits for room without blocking the event loop."""
+        task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
+        if not self._queue.has_room():
+            await waiting.until_room(self._queue)
+        return self._submit(task, False)
+
+    def blob(
+        self, shape: int | Iterable[int], dtype: DTypeLike = "float32", name: str | None = None
+    ) -> Blob:
+        """A Blob that reads as zeros. It gets its memory when it is first used."""
+        self._queue.check_usable()
+        return self._new_blob(as_shape(shape), as_dtype(dtype), name)
+
+    def upload(self, array: ArrayLike, name: str | None = None) -> Blob:
+        """A Blob with a snapshot of `array`."""
+        return transfers.upload(self, array, name)
+
+    def seed(self, seed: int) -> None:
+        """Restart the random numbers of the tasks submitted from now on."""
+        self._seed, self._random_tasks = as_seed(seed), 0
+
+    def sync(self, timeout: float | None = None) -> None:
+        """Wait for the tasks submitted so far, and raise for failures that nobody has seen."""
+        self._begin_sync()
+        waiting.drain(self._queue, engine.last_id(), timeout)
+        self._raise_unseen()
+        self._queue.check_usable()
+
+    async def sync_async(self) -> None:
+        self._begin_sync()
+        await waiting.until_drained(self._queue, engine.last_id())
+        self._raise_unseen()
+        self._queue.check_usable()
+
+    def stats(self) -> dict[str, Any]:
+        """Counts of tasks by outcome and by lane, and on stream devices of waits and bytes."""
+        queue: Queue = self._queue
+        return {
+            "submitted": queue.submitted,
+            "pending": queue.pending,
+            "completed": queue.submitted - queue.pending,
+            "failed": queue.failed,
+            "skipped": queue.skipped,
+            "cancelled": queue.cancelled,
+            "pending_bytes": queue.pending_bytes,
+            "lanes": {lane.name: lane.launches for lane in self._lanes},
+        }
+
+    @property
+    def closed(self) -> bool:
+        return self._queue.closed or self._queue.inherited
+
+    def close(self) -> None:
+        """Finish the pending tasks, free the device, and raise for failures nobody has seen."""
+        if not self._queue.inherited:
+            waiting.check_may_wait(self._queue)
+            lifecycle.shut_down(self._queue)
+            self._raise_unseen()
+
+    def __enter__(self) -> Self:
+        self._queue.check_usable()
+        return self
+
+    def __exit__(
+        self, kind: Any, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if isinstance(error, KeyboardInterrupt) and not self._queue.inherited:
+            lifecycle.abandon([self._queue])
+        else:
+            self.close()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}{' (closed)' if self.closed else ''}>"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def _new_blob(self, shape: Shape, dtype: Any, name: Any = None) -> Blob:
+        return new_blob(self, new_storage(shape, dtype, name, self._queue, self._space, self._pool))
+
+    def _stage(self, shape: Any, dtype: Any) -> Blob:
+        """A host Blob that already has its memory, suited for copies to and from this device."""
+        raise NotImplementedError
+
+    def _read(self, storage: Storage) -> Any:
+        """A host copy of a Blob of this device whose writer has completed."""
+        return np.array(storage.array())
+
+    def _prepare(
+        self, fn: Any, reads: Any, writes: Any, overwrites: Any, name: Any, priority: Any, rng: bool
+    ) -> Task:
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {fn!r}")
+        if type(fn) is FunctionType and fn.__code__.co_flags & _SUSPENDS:
+            raise TypeError(
+                f"{fn.__name__} is a coroutine or generator; a task is a plain function"
+            )
+        if name is None:
+            name = _name_of(fn)
+        elif not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {name!r}")
+        if type(priority) is not int or not -(2**31) <= priority < 2**31:
+            priority = as_count("priority", priority, -(2**31), 2**31 - 1)
+        task: Task = new_task(fn, self._queue, name, priority)
+        _declare_all(task, "reads", reads, READ)
+        _declare_all(task, "writes", writes, WRITE)
+        _declare_all(task, "overwrites", overwrites, OVERWRITE)
+        if rng:
+            task.rng_key = True  # the key itself is dealt out with the task's place in the order
+        if self.check:
+            task.fn = functools.partial(checking.run_checked, fn, task.accesses, self._space)
+        return task
+
+    def _submit(self, task: Task, wait_for_room: bool = True) -> Task:
+        thread: ThreadState = this_thread()
+        queue: Queue = self._queue
+        if thread.task is not None:
+            refuse_inside_task("submit a task")
+        if thread.recorder is not None:
+            thread.recorder.add(self, task)
+            return task
+        if wait_for_room and not queue.has_room():
+            queue.check_usable()
+            waiting.wait_for_room(queue)
+        queue.check_usable()
+        ready = submit(task)
+        if task.rng_key is not None:
+            count = self._random_tasks
+            self._random_tasks += 1
+            task.rng_key = (self._seed, count)
+        if not ready:
+            return task
+        if self._launcher is None:
+            make_ready(task)
+        else:
+            self._launcher.offer(task)
+        return task
+
+    def _check_may_submit(self) -> None:
+        if this_thread().task is not None:
+            refuse_inside_task("submit a task")
+        self._queue.check_usable()
+
+    def _begin_sync(self) -> None:
+        waiting.check_may_wait(self._queue)
+        self._queue.check_usable()
+        for work in list(self._put_off):
+            work.submit()
+
+    def _raise_unseen(self) -> None:
+        error = self._queue.log.take_error()
+        if error is not None:
+            raise error
+
+
+def _declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
+    blob: Blob
+    storage: Storage
+    if type(targets) is not list and type(targets) is not tuple:
+        if not isinstance(targets, Iterable) or hasattr(targets, "dtype"):
+            raise TypeError(f"{role} must be a list of Blobs, not one {type(targets).__name__}")
+        targets = list(targets)
+    for target in targets:
+        found = target if isinstance(target, Blob) else getattr(target, "blob", None)
+        if not isinstance(found, Blob):
+            raise TypeError(f"{role} must hold Blobs or Tensors, not {type(target).__name__}")
+        blob = found
+        storage = blob.storage
+        if storage.queue is not task.queue:
+            storage.queue.check_usable()
+        if mode != READ and storage.before_write is not None:
+            submit_put_off_readers(storage)
+        declare(task, storage, mode)
+        task.owners.append(blob)  # type: ignore[union-attr]
+    return 0
+
+
+def submit_put_off_readers(storage: Storage) -> None:
+    """Work that was put off must read what the Blob held when it was asked for."""
+    references, storage.before_write = storage.before_write, None
+    for reference in references or ():
+        if (work := reference()) is not None:
+            work.submit()
+
+
+def _name_of(fn: Any) -> Any:
+    while type(fn) is functools.partial:
+        fn = fn.func
+    name = getattr(fn, "__name__", None)
+    return name if isinstance(name, str) else type(fn).__name__

@@ -1,0 +1,38 @@
+cimport cython
+
+from ..scheduler.engine cimport complete, fail, launched, make_ready, perform
+from ..scheduler.lanes cimport choose
+from ..scheduler.queue cimport Queue
+from ..scheduler.task cimport Task
+from ..scheduler.threads cimport ThreadState, this_thread
+from .context cimport DeviceLane, open_context
+from .memory cimport Block, Pool
+from .storage cimport Storage
+
+
+cdef class Launcher:
+    cdef Queue queue
+    cdef readonly object driver
+    cdef readonly Pool pool
+    cdef readonly list compute, lanes
+    cdef dict by_role
+    cdef readonly object lock
+    cdef bint parked
+    cdef readonly long long event_waits
+
+    cdef int offer(self, Task task) except -1
+    cdef int _launch(self, Task task) except -1
+    cdef int _enqueue(self, Task task) except -1
+    cdef int _follow(self, DeviceLane lane, Task task) except -1
+    cdef list _bind_memory(self, Task task, DeviceLane lane)
+    cpdef Block allocate(self, long long nbytes, DeviceLane lane)
+    @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t)
+    cdef long long _finished_position(self, DeviceLane lane) except -1
+    cdef int _complete_up_to(self, DeviceLane lane, long long position) except -1
+
+
+cdef class _Body:
+    cdef Task task
+    cdef DeviceLane lane
+    cdef object driver
+    cdef list tenants

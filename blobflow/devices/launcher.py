@@ -1,0 +1,237 @@
+"""Puts tasks on streams: the lane, the event waits, the memory, and noticing completion."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from ..scheduler.engine import complete, fail, launched, make_ready, perform
+from ..scheduler.failures import Failure
+from ..scheduler.lanes import choose
+from ..scheduler.queue import Queue
+from ..scheduler.task import Task
+from ..scheduler.terms import COMPLETED, OVERWRITE, READ, Bytes, Count
+from ..scheduler.threads import ThreadState, this_thread
+from .context import DeviceLane, open_context
+from .driver import Driver
+from .memory import Block, Pool
+from .storage import Storage
+
+COPY_ROLES = ("upload", "download")
+# How often the dispatcher looks for completions: when somebody waits, and when nobody does.
+EAGER_POLL_SECONDS = 20e-6
+LAZY_POLL_SECONDS = 0.01
+
+
+class Launcher:
+    def __init__(self, queue: Queue, driver: Driver, pool: Pool, streams: Any) -> None:
+        self.queue = queue
+        self.driver = driver
+        self.pool = pool
+        names = [*[f"compute {index}" for index in range(streams)], *COPY_ROLES]
+        self.lanes = [DeviceLane(name, driver.xp, pool, driver.new_stream()) for name in names]
+        self.compute: list[Any] = self.lanes[:streams]
+        self.by_role = dict(zip(COPY_ROLES, self.lanes[streams:], strict=True))
+        self.lock = threading.Lock()  # held while a task is launched
+        self.parked: bool = False  # the dispatcher sleeps with no timeout
+        self.event_waits: int = 0
+
+    def offer(self, task: Task) -> int:
+        """Launch a ready task on this thread, unless others are ahead of it."""
+        if self.queue.ready or not self.lock.acquire(False):
+            return make_ready(task)
+        thread: ThreadState = this_thread()
+        thread.shield()
+        try:
+            self._launch(task)
+        finally:
+            self.lock.release()
+            if self.parked or self.queue.ready:
+                self.parked = False
+                self.queue.wake_one()
+            thread.unshield()
+        return 0
+
+    def dispatch(self) -> None:
+        """The device's one thread: launches what became ready later, and collects completions."""
+        queue: Queue = self.queue
+        bed = threading.Lock()
+        bed.acquire()
+        wake = bed.release
+        while not (queue.retired and queue.pending == 0):
+            if queue.ready:
+                with self.lock:
+                    self._launch(queue.pop())  # type: ignore[arg-type]
+                continue
+            self.collect()
+            if queue.demand:
+                self.driver.nudge()
+            if queue.ready or (queue.retired and queue.pending == 0):
+                continue
+            self.parked = not self._in_flight()
+            hurry = queue.demand and self.driver.free_running
+            pause = -1 if self.parked else EAGER_POLL_SECONDS if hurry else LAZY_POLL_SECONDS
+            queue.sleepers.append(wake)
+            if not bed.acquire(True, pause):
+                if queue.sleepers:
+                    queue.sleepers.pop()
+                else:
+                    bed.acquire()  # woken just after the timeout
+            self.parked = False
+        self.pool.close()
+        for lane in self.lanes:
+            lane.workspace = None
+        self.driver.close()
+
+    def collect(self) -> None:
+        """Complete the tasks that their streams have finished. Any thread may call this."""
+        lane: DeviceLane
+        thread: ThreadState = this_thread()
+        thread.shield()
+        try:
+            for lane in self.lanes:
+                if lane.in_flight:
+                    oldest = lane.in_flight[0]
+                    try:
+                        position = self._finished_position(lane)
+                    except Exception as error:
+                        self._give_up(oldest, error)
+                    else:
+                        self._complete_up_to(lane, position)
+        finally:
+            thread.unshield()
+
+    def allocate(self, nbytes: Bytes, lane: DeviceLane | None) -> Block:
+        block: Block | None = self.pool.reuse(nbytes, lane)
+        if block is not None:
+            return block
+        self.collect()
+        try:
+            return self.pool.reuse(nbytes, lane) or self.pool.grow(nbytes)
+        except MemoryError:
+            self.driver.make_room()
+            self.collect()
+            self.pool.release_idle()
+        return self.pool.grow(nbytes)
+
+    def _launch(self, task: Task) -> int:
+        if self.queue.fatal is None:
+            try:
+                return self._enqueue(task)
+            except BaseException as error:
+                self._give_up(task, error)
+        fail(task, self.queue.fatal)
+        if not task.started:
+            perform(task, None)
+        launched(task)
+        return complete(task, None)
+
+    def _enqueue(self, task: Task) -> int:
+        lane: DeviceLane = self.by_role[task.role] if task.role else choose(self.compute, task)
+        # Newest first: waiting for it often implies the older ones.
+        for earlier in reversed(task.predecessors or ()):
+            self._follow(lane, earlier)
+        body: _Body = _Body.__new__(_Body)
+        body.task, body.lane, body.driver = task, lane, self.driver
+        body.tenants = self._bind_memory(task, lane)
+        # A task that is skipped gets its waits and event too: later tasks are ordered through it.
+        self.driver.run(lane.stream, body)
+        task.event = lane.spare_events.pop() if lane.spare_events else self.driver.new_event()
+        self.driver.record(task.event, lane.stream)
+        lane.append(task)
+        return launched(task)
+
+    def _follow(self, lane: DeviceLane, task: Task) -> int:
+        if not lane.is_after(task):
+            self.driver.wait(lane.stream, task.event)
+            lane.learn(task)
+            self.event_waits += 1
+        return 0
+
+    def _bind_memory(self, task: Task, lane: DeviceLane) -> list[Any]:
+        """Give memory to the Blobs that have none. Returns what the stream must do to it first."""
+        storage: Storage
+        tenants: list[Any] = []
+        for storage, mode in task.accesses.items():  # type: ignore[assignment]
+            if storage.pool is not self.pool:
+                continue
+            if storage.birth is not None:
+                self._follow(lane, storage.birth)
+                if storage.birth.stage == COMPLETED:
+                    storage.birth = None
+            elif storage.block is None:
+                try:
+                    storage.block = self.allocate(storage.nbytes, lane)
+                except MemoryError as error:
+                    what = f"failed: there is no memory for {storage.label()}"
+                    fail(task, Failure(task, what, error.with_traceback(None)))
+                    break
+                tenants.append((storage.block, storage.nbytes, mode != OVERWRITE))
+                if mode == READ:
+                    storage.birth = task
+        return tenants
+
+    def _in_flight(self) -> bool:
+        lane: DeviceLane
+        for lane in self.lanes:  # noqa: SIM110 (a generator would not be atomic)
+            if lane.in_flight:
+                return True
+        return False
+
+    def _finished_position(self, lane: DeviceLane) -> int:
+        """How far the lane has got. Each query may cost the GIL, so there are few of them."""
+        task: Task = lane.in_flight[-1]
+        if self.driver.has_happened(task.event):
+            return task.position
+        tasks: list[Task] = list(lane.in_flight)
+        low, high, middle, position = 0, len(tasks) - 1, 0, 0
+        while low < high:
+            task = tasks[middle]
+            if task.stage == COMPLETED or self.driver.has_happened(task.event):
+                low, position = middle + 1, task.position
+            else:
+                high = middle
+            middle = (low + high) // 2
+        return position
+
+    def _complete_up_to(self, lane: DeviceLane, position: Count) -> int:
+        task: Task
+        while lane.in_flight:
+            task = lane.in_flight[0]
+            if task.position > position:
+                break
+            lane.in_flight.popleft()
+            lane.spare_events.append(task.event)
+            task.event = None
+            if self.queue.fatal is not None:
+                fail(task, self.queue.fatal)
+            complete(task, None)
+        return 0
+
+    def _give_up(self, suspect: Task, error: BaseException) -> None:
+        """The driver itself failed, so nothing on this device can be trusted any more."""
+        lane: DeviceLane
+        what = (
+            f"or a task near it caused a fatal error, and {self.queue.name} has failed for good "
+            f"(only a new process can use it again): {error!r}"
+        )
+        failure = Failure(suspect, what, error)
+        if self.queue.fatal is None:
+            self.queue.fatal = failure
+            self.queue.log.add(failure)
+        for lane in self.lanes:
+            self._complete_up_to(lane, lane.launches)
+
+
+class _Body:
+    """What a driver runs for one task, in its stream's order."""
+
+    task: Task
+    lane: DeviceLane
+    driver: Driver
+    tenants: list[Any]
+
+    def __call__(self) -> None:
+        for block, nbytes, zeroed in self.tenants:
+            self.driver.prepare(block, nbytes, zeroed)
+        perform(self.task, open_context(self.task, self.lane))

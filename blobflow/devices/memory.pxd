@@ -1,0 +1,33 @@
+cimport cython
+
+from ..scheduler.lanes cimport Lane
+from ..scheduler.task cimport Resource, Task
+
+
+cdef class Block:
+    cdef readonly object memory
+    cdef readonly long long nbytes
+    cdef object make_array
+    cdef dict writable_arrays, read_only_arrays
+    cdef Resource last_tenant
+
+    cpdef object array(self, tuple geometry, bint writable)
+    cdef bint is_free_for(self, Lane lane) except -1
+
+
+cdef class Pool:
+    cdef object allocate, make_array
+    cdef dict free
+    cdef long long always_kept
+    cdef readonly long long in_use, reserved, peak_in_use, peak_reserved
+    cdef bint closed
+
+    @cython.locals(depth=Py_ssize_t)
+    cpdef Block reuse(self, long long nbytes, Lane lane)
+    cpdef Block grow(self, long long nbytes)
+    cpdef int give_back(self, Block block, Resource tenant) except -1
+    cdef Block _lend(self, Block block)
+
+
+@cython.locals(step=cython.longlong)
+cpdef long long size_class(long long nbytes) noexcept

@@ -1,0 +1,153 @@
+"""Blocks of memory, and a pool that reuses them safely across streams."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..scheduler.lanes import Lane
+from ..scheduler.task import Resource
+from ..scheduler.terms import Bytes
+
+# Shape, dtype, offset in bytes, and strides in bytes (None: C order).
+Geometry = tuple[tuple[int, ...], Any, int, tuple[int, ...] | None]
+
+CACHED_ARRAYS = 32
+SEARCH_DEPTH = 8
+
+# As bytes, a NaN in 16 and 32 bits, and an unlikely value in every other type.
+POISON = (0xA5, 0xFF)
+
+
+def host_array(memory: Any, geometry: Any, writable: bool) -> Any:
+    shape, dtype, offset, strides = geometry
+    array = np.ndarray(shape, dtype, memory, offset, strides)
+    if not writable:
+        array.setflags(False)
+    return array
+
+
+def poison(raw_bytes: Any) -> None:
+    raw_bytes[0::2], raw_bytes[1::2] = POISON
+
+
+class Block:
+    """One allocation. It keeps the arrays made over it, since each step asks for the same ones."""
+
+    def __init__(self, memory: Any, nbytes: int, make_array: Callable[..., Any]) -> None:
+        self.memory: Any = memory
+        self.nbytes: int = nbytes
+        self.make_array = make_array
+        self.writable_arrays: dict[Geometry, Any] = {}
+        self.read_only_arrays: dict[Geometry, Any] = {}
+        self.last_tenant: Resource | None = None  # while free: its tasks may still be running
+
+    def array(self, geometry: Geometry, writable: bool) -> Any:
+        cache = self.writable_arrays if writable else self.read_only_arrays
+        array = cache.get(geometry)
+        if array is None:
+            if len(cache) >= CACHED_ARRAYS:
+                cache.clear()
+            array = cache[geometry] = self.make_array(self.memory, geometry, writable)
+        return array
+
+    def is_free_for(self, lane: Lane | None) -> bool:
+        """Whether every use so far comes before what `lane` (None: the host) does next."""
+        tenant: Resource | None = self.last_tenant
+        if tenant is None or tenant.users == 0:
+            return True
+        if lane is None or (tenant.writer is not None and not lane.is_after(tenant.writer)):
+            return False
+        for reader in tenant.readers:  # noqa: SIM110 (a generator would not be atomic)
+            if not lane.is_after(reader):
+                return False
+        return True
+
+
+class Pool:
+    """Takes a block back as soon as its last task is launched, and lends it in stream order.
+
+    Waiting for completion instead would cost memory for every step that the host is ahead.
+    """
+
+    def __init__(
+        self, allocate: Callable[[int], Any], make_array: Callable[..., Any], always_kept: int
+    ) -> None:
+        self.allocate = allocate
+        self.make_array = make_array
+        self.always_kept: int = always_kept
+        self.free: dict[int, list[Block]] = {}  # by size class, oldest first
+        self.in_use: int = 0
+        self.reserved: int = 0
+        self.peak_in_use: int = 0
+        self.peak_reserved: int = 0
+        self.closed: bool = False
+
+    def reuse(self, nbytes: Bytes, lane: Lane | None) -> Block | None:
+        """A cached block that `lane` can use without waiting. Atomic."""
+        block: Block
+        blocks: list[Block] | None = self.free.get(size_class(nbytes))
+        if not blocks:
+            return None
+        # The newest are likely still in the cache; the oldest is the likeliest to be idle.
+        for depth in range(min(len(blocks), SEARCH_DEPTH)):
+            block = blocks[-1 - depth]
+            if block.is_free_for(lane):
+                del blocks[-1 - depth]
+                return self._lend(block)
+        block = blocks[0]
+        return self._lend(blocks.pop(0)) if block.is_free_for(lane) else None
+
+    def grow(self, nbytes: Bytes) -> Block:
+        size = size_class(nbytes)
+        # Ever-changing shapes would otherwise leave a cache of every size.
+        if self.reserved - self.in_use > max(self.always_kept, 4 * self.peak_in_use):
+            self.release_idle()
+        block = Block(self.allocate(size), size, self.make_array)
+        self.free.setdefault(size, [])
+        self.reserved += size
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+        return self._lend(block)
+
+    def give_back(self, block: Block, tenant: Resource | None) -> int:
+        """Atomic, and so safe in a finalizer."""
+        self.in_use -= block.nbytes
+        if self.closed:
+            self.reserved -= block.nbytes
+        else:
+            block.last_tenant = tenant
+            self.free[block.nbytes].append(block)
+        return 0
+
+    def release_idle(self) -> None:
+        block: Block
+        blocks: list[Block]
+        released: list[Block] = []
+        for blocks in list(self.free.values()):
+            for index in range(len(blocks) - 1, -1, -1):
+                block = blocks[index]
+                if block.is_free_for(None):
+                    released.append(blocks.pop(index))
+                    self.reserved -= block.nbytes
+        for block in released:
+            block.last_tenant = None
+
+    def close(self) -> None:
+        self.closed = True
+        self.release_idle()
+
+    def _lend(self, block: Block) -> Block:
+        self.in_use += block.nbytes
+        self.peak_in_use = max(self.peak_in_use, self.in_use)
+        block.last_tenant = None
+        return block
+
+
+def size_class(nbytes: Bytes) -> int:
+    """`nbytes` rounded up to a multiple of 512, and to one of eight sizes in each doubling."""
+    step = 512
+    while step * 16 <= nbytes:
+        step *= 2
+    return max(step, (nbytes + step - 1) // step * step)

@@ -1,0 +1,26 @@
+from ..scheduler.queue cimport Queue
+from ..scheduler.task cimport Resource, Task
+from .memory cimport Block, Pool
+
+
+cdef class Region:
+    cdef readonly Storage storage
+    cdef readonly tuple geometry
+
+
+cdef class Storage(Resource):
+    cdef readonly tuple geometry
+    cdef readonly long long nbytes
+    cdef readonly Queue queue
+    cdef readonly object space
+    cdef readonly Pool pool
+    cdef public Block block
+    cdef Task birth
+    cdef public bint orphaned
+    cdef public list before_write
+
+    cdef int ensure_host_block(self, bint zeroed) except -1
+
+
+cpdef Region new_region(Storage storage, tuple geometry)
+cpdef Storage new_storage(tuple shape, dtype, name, Queue queue, space, Pool pool)

@@ -1,0 +1,81 @@
+"""The state behind a Blob, and windows onto it. Neither keeps the Blob's memory reserved."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..scheduler.queue import Queue
+from ..scheduler.task import Resource, Task
+from .arguments import Shape
+from .memory import Block, Geometry, Pool, host_array
+
+HOST = "host"  # the address space that all CPU devices share
+
+
+class Storage(Resource):
+    """Pending tasks hold this, and users hold the Blob, so each side can let go on its own."""
+
+    geometry: Geometry
+    nbytes: int
+    queue: Queue
+    space: Any
+    pool: Pool | None  # None: host memory from NumPy, which frees it with this object
+    block: Block | None  # None until first used
+    birth: Task | None  # a reader that zeroed the block, which other readers must follow
+    orphaned: bool  # its Blob is gone
+    before_write: list[Any] | None  # weak references to work that was put off and reads this
+
+    def label(self) -> str:
+        shape, dtype = self.geometry[:2]
+        name = "" if self.name is None else f" {self.name!r}"
+        return f"Blob{name} ({dtype}{list(shape)} on {self.queue.name})"
+
+    def array(self) -> Any:
+        """The whole memory, with no check of declarations or address space."""
+        if self.pool is None:
+            self.ensure_host_block(True)
+        assert self.block is not None
+        return self.block.array(self.geometry, True)
+
+    def ensure_host_block(self, zeroed: bool) -> int:
+        if self.block is None:
+            raw = (np.zeros if zeroed else np.empty)(self.nbytes, np.uint8)
+            block = Block(raw, self.nbytes, host_array)
+            if self.block is None:  # NumPy releases the GIL, and two readers may get here
+                self.block = block
+        return 0
+
+
+class Region:
+    """A strided part of a Blob, which a task that declared the Blob can pass to its context."""
+
+    storage: Storage
+    geometry: Geometry
+
+
+def new_region(storage: Storage, geometry: Geometry) -> Region:
+    region: Region = Region.__new__(Region)
+    region.storage = storage
+    region.geometry = geometry
+    return region
+
+
+def new_storage(
+    shape: Shape, dtype: Any, name: Any, queue: Queue, space: Any, pool: Pool | None
+) -> Storage:
+    storage: Storage = Storage.__new__(Storage)
+    nbytes = dtype.itemsize
+    for size in shape:
+        nbytes *= size
+    if nbytes >= 2**60:
+        raise ValueError(f"a Blob of shape {shape} and dtype {dtype} is too large for any device")
+    storage.nbytes = storage.weight = nbytes
+    storage.readers = {}
+    storage.name = name
+    storage.geometry = (shape, dtype, 0, None)
+    storage.queue = queue
+    storage.space = space
+    storage.pool = pool
+    return storage

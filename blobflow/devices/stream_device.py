@@ -1,0 +1,79 @@
+"""A device that launches tasks on streams, over any driver."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..scheduler import lifecycle
+from .arguments import as_count
+from .blob import Blob, new_blob
+from .device import MAX_PENDING_BYTES, Device
+from .driver import Driver
+from .launcher import Launcher
+from .memory import Pool, host_array
+from .storage import HOST, Storage, new_storage
+
+MAX_STREAMS = 64
+
+
+class StreamDevice(Device):
+    def __init__(
+        self,
+        name: str,
+        driver: Driver,
+        streams: int,
+        seed: int,
+        max_pending: int,
+        max_pending_bytes: int | None,
+        check: bool,
+    ) -> None:
+        self.streams = as_count("streams", streams, 1, MAX_STREAMS)
+        if max_pending_bytes is None:
+            max_pending_bytes = max(MAX_PENDING_BYTES, driver.total_memory // 4)
+        super().__init__(name, seed, max_pending, max_pending_bytes, check, driver.domain)
+        queue = self._queue
+        self._driver = driver
+        self._space = self._pool = Pool(driver.allocate, driver.make_array, 1 << 30)
+        self._staging = Pool(driver.allocate_staging, host_array, 256 << 20)
+        # Pinned host memory is scarcer than the card's, so its bytes count for more.
+        self._staging_weight = max(1, queue.max_bytes // MAX_PENDING_BYTES)
+        self._launcher = launcher = Launcher(queue, driver, self._space, self.streams)
+        self._lanes = launcher.lanes
+        if driver.free_running:
+            queue.poll = launcher.collect
+        driver.start(lambda: queue.demand > 0, launcher.collect)
+        lifecycle.start_thread(queue, f"{name} dispatcher", _serve, launcher, self._staging)
+
+    def stats(self) -> dict[str, Any]:
+        assert self._launcher is not None
+        pool = self._launcher.pool
+        return super().stats() | {
+            "event_waits": self._launcher.event_waits,
+            "memory_in_use": pool.in_use,
+            "memory_reserved": pool.reserved,
+            "peak_memory_in_use": pool.peak_in_use,
+            "peak_memory_reserved": pool.peak_reserved,
+            "staging_reserved": self._staging.reserved,
+        }
+
+    def _stage(self, shape: Any, dtype: Any) -> Blob:
+        storage = new_storage(shape, dtype, "staging", self._queue, HOST, self._staging)
+        storage.weight *= self._staging_weight
+        block = self._staging.reuse(storage.nbytes, None)
+        if block is None and self._queue.poll is not None:
+            self._queue.poll()
+            block = self._staging.reuse(storage.nbytes, None)
+        storage.block = block or self._staging.grow(storage.nbytes)
+        return new_blob(self, storage)
+
+    def _read(self, storage: Storage) -> Any:
+        array = np.empty(*storage.geometry[:2])
+        self._driver.read(array, storage.array())
+        return array
+
+
+def _serve(launcher: Launcher, staging: Pool) -> None:
+    launcher.dispatch()
+    staging.close()

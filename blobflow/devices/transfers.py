@@ -1,0 +1,120 @@
+"""Copies between the host and devices, and between any two devices.
+
+Host memory and stream memory meet in staging Blobs, which are declared like any other:
+
+    CPU Blob ──CPU task──▶ staging ──upload stream──▶ GPU Blob ──download stream──▶ staging ──▶ …
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..scheduler import engine, waiting
+from ..scheduler.task import declare, new_task
+from ..scheduler.terms import READ
+from ..scheduler.threads import this_thread
+from .arguments import as_dtype
+from .storage import HOST, Storage
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    from .blob import Blob
+    from .device import Device
+
+# Copies are short, and another device is usually waiting for them.
+COPY_PRIORITY = 1
+
+
+def upload(device: Device, data: ArrayLike, name: str | None, dtype: Any = None) -> Blob:
+    array = np.asarray(data)
+    snapshot = _snapshot(device, array, as_dtype(array.dtype) if dtype is None else dtype)
+    if device._launcher is None and this_thread().recorder is None:
+        snapshot.name = name
+        return snapshot
+    blob = device._new_blob(snapshot.shape, snapshot.dtype, name)
+    copy(snapshot, blob)
+    return blob
+
+
+def copy_from_host(data: ArrayLike, target: Blob) -> None:
+    array = np.asarray(data)
+    _check_shapes(array.shape, target)
+    if not np.can_cast(array.dtype, target.dtype, "same_kind") and not (
+        array.dtype.kind == "f" and target.dtype.name == "bfloat16"
+    ):
+        raise TypeError(f"cannot copy {array.dtype} values into {target.storage.label()}")
+    copy(_snapshot(target.device, array, target.dtype), target)
+
+
+def copy(source: Blob, target: Blob) -> None:
+    _check_shapes(source.shape, target)
+    if source.dtype != target.dtype:
+        raise TypeError(f"cannot copy {source.storage.label()} into {target.storage.label()}")
+    sender, receiver = source.device, target.device
+    sender._check_may_submit()
+    receiver._check_may_submit()
+    from_host, to_host = source.storage.space is HOST, target.storage.space is HOST
+    if from_host and to_host:
+        _submit(receiver, "copy", source, target)
+    elif sender._queue.domain is receiver._queue.domain:
+        name = "upload" if from_host else "copy"
+        _submit(
+            receiver, name, source, target, "upload" if from_host or sender != receiver else None
+        )
+    elif from_host:
+        staging = receiver._stage(source.shape, source.dtype)
+        _submit(sender, "stage", source, staging)
+        _submit(receiver, "upload", staging, target, "upload")
+    else:
+        staging = sender._stage(source.shape, source.dtype)
+        _submit(sender, "download", source, staging, "download")
+        _submit(receiver, "unstage", staging, target, None if to_host else "upload")
+
+
+def read_on_host(blob: Blob) -> NDArray[Any]:
+    # Waiting first makes the copy run on this thread, unless another thread writes meanwhile.
+    blob.wait()
+    task = new_task(partial(_read, blob.device, blob.storage), engine.IMMEDIATE, "numpy", 0)
+    declare(task, blob.storage, READ)
+    task.owners = [blob]
+    engine.submit_immediate(task)
+    waiting.wait_until_done(task, None)
+    blob._raise(task.failure)
+    array: NDArray[Any] = task.result()
+    return array
+
+
+def _snapshot(device: Device, array: NDArray[Any], dtype: Any) -> Blob:
+    device._check_may_submit()
+    staging = device._stage(array.shape, dtype)
+    np.copyto(staging.storage.array(), array, "unsafe")
+    staging.storage.written = True
+    return staging
+
+
+def _check_shapes(shape: tuple[int, ...], target: Blob) -> None:
+    if shape != target.shape:
+        raise ValueError(f"cannot copy shape {shape} into {target.storage.label()}")
+
+
+def _submit(device: Device, name: str, source: Blob, target: Blob, role: str | None = None) -> None:
+    move = np.copyto if device._launcher is None else device._launcher.driver.copy
+    fn = partial(_copy, move, source.storage, target.storage)
+    task = device._prepare(fn, (source,), (), (target,), name, COPY_PRIORITY, False)
+    task.role = role
+    device._submit(task)
+
+
+def _copy(move: Any, source: Storage, target: Storage, ctx: Any) -> None:
+    if source.written:
+        move(target.array(), source.array())
+    else:  # it reads as zeros, and may have no memory yet
+        target.array().fill(0)
+
+
+def _read(device: Device, storage: Storage, ctx: None) -> Any:
+    return device._read(storage) if storage.written else np.zeros(*storage.geometry[:2])
