@@ -1,0 +1,29 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import ops
+from ..devices.arguments import as_count
+from ..ops import Tensor
+from . import parameter
+from .module import Module
+
+
+class Linear(Module):
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        self.in_features = as_count("in_features", in_features, 0)
+        self.out_features = as_count("out_features", out_features, 0)
+        self.weight = parameter.uniform((out_features, in_features), in_features, device, dtype)
+        self.bias = parameter.uniform((out_features,), in_features, device, dtype) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.linear(x, self.weight, self.bias)

@@ -1,0 +1,174 @@
+"""Module: a tree of layers, with its parameters and buffers found by attribute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..devices.device import submit_put_off_readers
+from ..ops import movement
+from ..ops.dtypes import FLOATS, tensor_dtype
+from ..ops.modes import no_grad
+from ..ops.tensor import Tensor
+from .parameter import Parameter
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """Subclass it, assign layers and Parameters as attributes, and write `forward`."""
+
+    forward: Callable[..., Any]
+    training: bool = True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """State that is not trained. It moves with the module, and is saved if `persistent`."""
+        if tensor is not None and not isinstance(tensor, Tensor):
+            raise TypeError(f"buffer {name!r} must be a Tensor, not {type(tensor).__name__}")
+        vars(self).setdefault("_buffers", {})[name] = persistent
+        setattr(self, name, tensor)
+
+    def register_parameter(self, name: str, parameter: Parameter | None) -> None:
+        setattr(self, name, parameter)
+
+    def add_module(self, name: str, module: Module) -> None:
+        if not isinstance(module, Module):
+            raise TypeError(f"{name!r} must be a Module, not {type(module).__name__}")
+        setattr(self, name, module)
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return ((name, item) for name, item in vars(self).items() if isinstance(item, Module))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(self) -> Iterator[tuple[str, Module]]:
+        return _unique((prefix[:-1], module) for prefix, module in self._tree(""))
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
+        """A parameter that several layers share is listed once."""
+        return _unique(entry for entry in self._tensors() if isinstance(entry[1], Parameter))
+
+    def parameters(self) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters())
+
+    def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
+        return _unique(entry for entry in self._tensors() if not isinstance(entry[1], Parameter))
+
+    def buffers(self) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers())
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and buffers by name. The Tensors share their memory."""
+        return {name: tensor.detach() for name, tensor in self._tensors(saved_only=True)}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Copy Tensors or arrays in. If any of them does not fit, nothing is changed."""
+        own = dict(self._tensors(saved_only=True))
+        keys = IncompatibleKeys(
+            [name for name in own if name not in state], [name for name in state if name not in own]
+        )
+        problems = [f"{kind} {names}" for kind, names in keys._asdict().items() if names and strict]
+        values = {
+            name: value if isinstance(value, Tensor) else np.asarray(value)
+            for name, value in state.items()
+            if name in own
+        }
+        for name, value in values.items():
+            tensor_dtype(value.dtype)
+            if value.shape != own[name].shape:
+                problems.append(f"{name} has shape {value.shape}, not {own[name].shape}")
+        if problems:
+            raise ValueError(f"the state does not fit {type(self).__name__}: {'; '.join(problems)}")
+        with no_grad():
+            for name, value in values.items():
+                own[name].copy_(value)
+        return keys
+
+    def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Self:
+        """Move or convert in place. The Parameters stay the same objects, so optimizers follow."""
+        device, dtype = movement.parse_targets(targets, device, dtype)
+        if dtype is not None and dtype not in FLOATS:
+            raise TypeError(f"a module's dtype must be floating, not {dtype}")
+        for name, tensor in _unique(self._tensors()):
+            wanted = dtype if tensor.dtype in FLOATS else None
+            moved = tensor.detach().to(device=device, dtype=wanted)
+            if moved._blob is not tensor._blob:
+                grad = tensor.grad
+                submit_put_off_readers(tensor._blob.storage)
+                tensor._point_at(moved._blob, moved._layout)
+                tensor._view = tensor._narrow = None
+                tensor.grad = None if grad is None else grad.to(device=device, dtype=wanted)
+            tensor.blob.name = name
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = bool(mode)
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        for child in self.children():
+            child.apply(function)
+        function(self)
+        return self
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def extra_repr(self) -> str:
+        plain = (bool, int, float, str, tuple)
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if isinstance(value, plain) and name != "training" and not name.startswith("_")
+        )
+
+    def __repr__(self) -> str:
+        children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
+        inside = children.replace("\n", "\n  ") + "\n" if children else self.extra_repr()
+        return f"{type(self).__name__}({inside})"
+
+    def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
+        yield prefix, self
+        for name, child in self.named_children():
+            yield from child._tree(f"{prefix}{name}.")
+
+    def _tensors(self, saved_only: bool = False) -> Iterator[tuple[str, Any]]:
+        for prefix, module in self._tree(""):
+            attributes = vars(module)
+            for name, value in attributes.items():
+                if isinstance(value, Parameter):
+                    yield prefix + name, value
+            for name, persistent in attributes.get("_buffers", {}).items():
+                if attributes.get(name) is not None and (persistent or not saved_only):
+                    yield prefix + name, attributes[name]
+
+
+def _unique(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, item in named:
+        if id(item) not in seen:
+            seen.add(id(item))
+            yield name, item

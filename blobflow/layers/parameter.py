@@ -1,0 +1,54 @@
+"""Parameters, and the random numbers that they start from."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..devices.arguments import Shape, as_seed
+from ..ops import creation, raw
+from ..ops.dtypes import float32
+from ..ops.tensor import Tensor
+
+# On the host, so that a model starts from the same weights whichever device it is made for.
+_generator = np.random.default_rng(0)
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the initial weights of layers made from now on. Random ops follow `device.seed`."""
+    global _generator
+    _generator = np.random.default_rng(as_seed(seed))
+
+
+def generator() -> np.random.Generator:
+    return _generator
+
+
+class Parameter(Tensor):
+    """A Tensor that a Module lists among its parameters. It shares the memory of `data`."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        source = data if isinstance(data, Tensor) else creation.tensor(data)
+        if not raw.fills_blob(source):
+            source = source.detach().clone()
+        self._start(source._blob, source._layout)
+        self.requires_grad_(requires_grad)
+
+
+def from_array(values: Any, device: Any, dtype: Any) -> Parameter:
+    """Four dimensions are stored channels-last, as convolutions read them."""
+    dtype = float32 if dtype is None else dtype
+    if values.ndim == 4:
+        return Parameter(
+            raw.from_nhwc(creation.tensor(values.transpose(0, 2, 3, 1), device, dtype))
+        )
+    return Parameter(creation.tensor(values, device, dtype))
+
+
+def uniform(shape: Shape, fan_in: int, device: Any, dtype: Any) -> Parameter:
+    bound = 1 / math.sqrt(max(fan_in, 1))
+    return from_array(_generator.uniform(-bound, bound, shape), device, dtype)

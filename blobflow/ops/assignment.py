@@ -1,0 +1,98 @@
+"""Changing a Tensor in place, with autograd following along."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..scheduler.errors import UsageError
+from . import arithmetic, autograd, creation, fusion, layout, movement, raw
+from .dtypes import FLOATS
+from .modes import tracking
+from .tensor import Tensor
+
+if TYPE_CHECKING:
+    from .pointwise import Operand, Pointwise
+
+
+def update(op: Pointwise, target: Tensor, *others: Operand) -> Tensor:
+    """`target = op(target, *others)` in the memory of `target`."""
+    if op is arithmetic.ADD and fusion.with_residual(target, others[0], True) is not None:
+        return target
+    _check_writable(target)
+    if not autograd.wanted(target, *others):
+        return op.into(target, target, *others)
+    _, operands, kinds = op.gather((target, *others))
+    op.check_fits(target, kinds)
+    if any(index < 4 for uses in op.uses for index in uses):
+        # The gradient needs old values that are about to be replaced.
+        operands = [
+            movement.clone(x) if isinstance(x, Tensor) and x._blob is target._blob else x
+            for x in operands
+        ]
+    return assign(target, op(*operands))
+
+
+def accumulate(target: Tensor, term: Tensor) -> None:
+    arithmetic.ADD.into(target, target, term)
+
+
+def assign(target: Tensor, source: Any) -> Tensor:
+    """Fill `target` from a number, an array or a Tensor on any device, with broadcasting."""
+    _check_writable(target)
+    if isinstance(source, np.generic):
+        source = source.item()
+    if isinstance(source, (int, float)):
+        creation.check_holds(target.dtype, source)
+        raw.copy_into(target, source, "fill")
+    else:
+        if not isinstance(source, Tensor):
+            source = creation.tensor(source, target.device, target.dtype)
+        while len(source.shape) > len(target.shape) and source.shape[0] == 1:
+            source = source.reshape(source.shape[1:])
+        layout.expanded(source._layout, target.shape)
+        values = source
+        if source.device is not target.device:
+            values = movement.moved(source, target.device)
+        elif source._blob is target._blob:
+            values = raw.copy_into(raw.new_like(source), source)
+        raw.copy_into(target, values)
+    if target.dtype in FLOATS and autograd.wanted(target, source):
+        _rewrite_history(target, source)
+    return target
+
+
+def _check_writable(target: Tensor) -> None:
+    if target._layout.repeats:
+        raise ValueError(
+            f"elements of this tensor of shape {target.shape} share memory, as after expand, so it "
+            "cannot be changed in place. Change a clone()."
+        )
+    if tracking.get() and (target if target._view is None else target._view.base)._trainable:
+        raise UsageError(
+            "a tensor with requires_grad=True, or a view of one, can be changed in place only "
+            "under bf.no_grad()"
+        )
+
+
+def _rewrite_history(target: Tensor, source: Any) -> None:
+    if target._view is None:
+        # What it held before gets a gradient of zeros, which is not the same as none.
+        autograd.attach(target, "copy", (target, source), _replaced_backward)
+        return
+    base, rebuild, _ = target._view
+    order = base._layout.order
+
+    def backward(grad: Tensor, needs: list[bool]) -> tuple[Tensor, Tensor]:
+        rest = raw.copy_into(raw.new(grad.device, grad.shape, grad.dtype, order), grad)
+        replaced = rebuild(rest)
+        part = raw.copy_into(raw.new_like(replaced), replaced)
+        raw.copy_into(replaced, 0.0, "fill")
+        return rest, part
+
+    autograd.attach(base, "slice assignment", (base, source), backward)
+
+
+def _replaced_backward(grad: Tensor, needs: list[bool]) -> tuple[Tensor | None, Tensor]:
+    return raw.new_like(grad) if needs[0] else None, grad

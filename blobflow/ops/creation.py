@@ -1,0 +1,94 @@
+"""New Tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..devices import transfers
+from ..devices.arguments import DType, as_shape
+from ..devices.blob import Blob
+from ..devices.device import Device
+from ..devices.registry import resolve
+from . import movement, raw
+from .dtypes import boolean, float32, float64, int64, tensor_dtype
+from .layout import packed
+from .tensor import Tensor
+
+Where = Device | str | None
+Sizes = int | Iterable[int]
+
+
+def tensor(
+    data: Any, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """A snapshot of `data`, by default on the CPU. Python floats become float32."""
+    dtype = None if dtype is None else tensor_dtype(dtype)
+    if isinstance(data, Blob):
+        data = from_blob(data)
+    if isinstance(data, Tensor):
+        target = data.device if device is None else resolve(device)
+        copy = movement.moved(data, target) if target is not data.device else data
+        dtype = data.dtype if dtype is None else dtype
+        return raw.copy_into(raw.new_like(copy, dtype), copy).requires_grad_(requires_grad)
+    array = np.asarray(data)
+    found = tensor_dtype(array.dtype)
+    if dtype is None:
+        dtype = float32 if found == float64 and not hasattr(data, "dtype") else found
+    Tensor._check_trainable(dtype, requires_grad)
+    blob = transfers.upload(resolve(device), array, None, dtype)
+    return from_blob(blob).requires_grad_(requires_grad)
+
+
+def from_blob(blob: Blob) -> Tensor:
+    """A Tensor over the memory of `blob`."""
+    if not isinstance(blob, Blob):
+        raise TypeError(f"from_blob takes a Blob, not {type(blob).__name__}")
+    return raw.over(blob, packed(blob.shape, tensor_dtype(blob.dtype)))
+
+
+def zeros(
+    shape: Sizes, *more: Any, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """The shape is one sequence, or several integers."""
+    shape, device, dtype = split_arguments(shape, more, device, dtype)
+    blob = resolve(device).blob(shape, float32 if dtype is None else tensor_dtype(dtype))
+    return from_blob(blob).requires_grad_(requires_grad)
+
+
+def ones(
+    shape: Sizes, *more: Any, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """The shape is one sequence, or several integers."""
+    shape, device, dtype = split_arguments(shape, more, device, dtype)
+    return full(shape, 1.0, device, dtype, requires_grad)
+
+
+def full(
+    shape: Sizes, value: float, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Without a dtype, the value decides among float32, int64 and bool."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, (int, float)):
+        raise TypeError(f"full takes a number as its value, not {value!r}")
+    if dtype is None:
+        dtype = {bool: boolean, int: int64}.get(type(value), float32)
+    result = zeros(shape, device=device, dtype=dtype, requires_grad=requires_grad)
+    check_holds(result.dtype, value)
+    return raw.copy_into(result, value, "fill")
+
+
+def split_arguments(shape: Sizes, more: tuple[Any, ...], device: Where, dtype: Any) -> Any:
+    """Tells `zeros(2, 3)` from `zeros((2, 3), device, dtype)`."""
+    if not more or isinstance(more[0], (int, np.integer)):
+        return as_shape((shape, *more) if more else shape), device, dtype  # type: ignore[arg-type]
+    if len(more) > 2:
+        raise TypeError(f"after a shape come a device and a dtype, not {more!r}")
+    return as_shape(shape), more[0], more[1] if len(more) == 2 else dtype
+
+
+def check_holds(dtype: DType, value: float) -> None:
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise ValueError(f"{dtype} cannot hold {value}")

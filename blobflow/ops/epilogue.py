@@ -1,0 +1,36 @@
+"""The gradient of the bias and ReLU that end a product or a convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..devices.arguments import DType
+from . import activations, raw
+from .kernels import columns
+from .launch import launch
+from .tensor import Tensor
+
+
+def epilogue_backward(
+    grad: Tensor, relu_output: Tensor | None, bias_dtype: DType | None
+) -> tuple[Tensor, Callable[[], Tensor | None]]:
+    """The gradient before the epilogue, and a function for that of the bias (None: not needed).
+
+    Both Tensors are contiguous, with the channels last. Without a ReLU nothing waits for the bias
+    gradient, so the caller asks for it after the tasks that matter.
+    """
+    if bias_dtype is None:
+        if relu_output is not None:
+            grad = activations.RELU_GRADIENT(grad, relu_output)
+        return grad, lambda: None
+    bias_grad = raw.new(grad.device, grad.shape[-1:], bias_dtype)
+    if relu_output is not None:
+        masked = raw.new_like(grad)
+        launch("relu+bias backward", columns.sum_rows, (grad, relu_output), (masked, bias_grad))
+        return masked, lambda: bias_grad
+
+    def finish() -> Tensor:
+        launch("bias gradient", columns.sum_rows, (grad, None), (None, bias_grad))
+        return bias_grad
+
+    return grad, finish

@@ -1,0 +1,48 @@
+"""The patterns that join a put-off result's kernel. See later.py."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from . import later
+from .tensor import Tensor
+
+
+def with_relu(x: Tensor, in_place: bool, plain: Callable[[Tensor], Tensor]) -> Tensor | None:
+    recipe = later.recipe_of(x)
+    if recipe is None or recipe.options.get("relu") is not False:
+        return None
+    if in_place or "residual" in recipe.options:
+        return later.extend(x, recipe, in_place, relu=True)
+    # A product is too dear to compute twice: fuse only if the user has let go of `x` by then.
+    original = weakref.ref(x)
+
+    def make(*arguments: Any, **options: Any) -> Tensor:
+        kept = original()
+        if kept is not None and _still_holds(kept, recipe):
+            return plain(kept)
+        return recipe.make(*arguments, **options)
+
+    options = recipe.options | {"relu": True}
+    return later.put_off(make, x.device, x._layout, *recipe.arguments, **options)
+
+
+def _still_holds(x: Tensor, recipe: later.Recipe) -> bool:
+    """Whether `x` has the values of `recipe`, and was not changed in place since."""
+    return x._recipe is recipe if type(x) is later.Later else x._blob.storage.version == 1
+
+
+def with_residual(x: Any, other: Any, in_place: bool) -> Tensor | None:
+    recipe = later.recipe_of(x)
+    if (
+        recipe is None
+        or recipe.options.get("residual", x) is not None
+        or recipe.options["relu"]
+        or not isinstance(other, Tensor)
+        or other is x
+        or (other.shape, other.dtype, other.device) != (x.shape, x.dtype, x.device)
+    ):
+        return None
+    return later.extend(x, recipe, in_place, residual=other)

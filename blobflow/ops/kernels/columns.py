@@ -1,0 +1,56 @@
+"""Sums over everything but the last dimension, and how such kernels are laid out on a GPU."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import widened
+from .cuda.kernel import ceil_div, is_aligned, load, vector_width
+
+# As in columns.cuh.
+THREADS, WIDEST_TILE, IN_FLIGHT = 512, 64, 4
+BLOCKS_PER_PROCESSOR = 2
+
+
+class Tiling(NamedTuple):
+    width: int
+    grid: tuple[int, int]
+    block: tuple[int, int]
+    part_bytes: int  # of workspace, for up to two sums in float64
+
+
+@lru_cache(maxsize=4096)
+def tiling(processors: int, dtype: Any, aligned: bool, rows: int, *channels: int) -> Tiling:
+    """For a matrix with `channels[0]` columns. Further numbers are other operands' row strides."""
+    width = vector_width(dtype, aligned, *channels)
+    vectors = max(channels[0] // width, 1)
+    across = min(32, WIDEST_TILE // width, 1 << (vectors - 1).bit_length())
+    down = THREADS // across
+    tiles = ceil_div(channels[0], across * width)
+    most = BLOCKS_PER_PROCESSOR * processors // max(tiles, 1)
+    parts = max(1, min(most, ceil_div(rows, down * IN_FLIGHT)))
+    part_bytes = tiles * parts * 2 * WIDEST_TILE * 8 if parts > 1 else 0
+    return Tiling(width, (tiles, parts), (across, down), part_bytes)
+
+
+def sum_rows(ctx: Any, grad: Any, relu_output: Any, masked: Any, totals: Any) -> None:
+    """With `relu_output`, only what passes that ReLU is summed, and is also stored in `masked`."""
+    channels = grad.shape[-1]
+    rows = grad.size // max(channels, 1)
+    if not ctx.on_cuda:
+        if relu_output is not None:
+            masked[...] = grad = np.where(relu_output > 0, grad, grad.dtype.type(0))
+        matrix = grad.reshape(rows, channels).astype(widened(grad.dtype), copy=False)
+        # As a product it is many times as fast as `sum` when the rows are short.
+        totals[...] = np.ones(rows, matrix.dtype) @ matrix
+        return
+    stream = ctx._launch_stream
+    aligned = is_aligned(grad, relu_output, masked)
+    width, grid, block, part_bytes = tiling(stream.processors, grad.dtype, aligned, rows, channels)
+    relu = relu_output is not None
+    kernel = load("columns.cu", "sum_rows", T=grad.dtype, OUT=totals.dtype, V=width, RELU=relu)
+    scratch = (ctx.workspace(part_bytes), stream.counters.ptr)
+    kernel(ctx, grid, block, grad, relu_output, masked, totals, *scratch, rows, channels)

@@ -1,0 +1,39 @@
+"""Convolution on channels-last arrays: cuDNN where it has a plan, and otherwise im2col."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from . import elementwise, im2col, libraries, products
+from .conv_spec import ConvSpec
+
+
+def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
+    if ctx.on_cuda and bias is not None:
+        cudnn = libraries.conv
+        if cudnn.can_fuse(ctx, x, w, y, spec, relu) and cudnn.forward(
+            ctx, x, w, y, spec, bias, relu
+        ):
+            return
+    if not (ctx.on_cuda and libraries.conv.forward(ctx, x, w, y, spec)):
+        im2col.forward(ctx.xp, _gemm(ctx, spec), x, w, y, spec)
+    products.finish(ctx, y, bias, relu)
+
+
+def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
+    if not (ctx.on_cuda and libraries.conv.data_gradient(ctx, dy, w, dx, spec)):
+        im2col.data_gradient(ctx.xp, _gemm(ctx, spec), dy, w, dx, spec)
+
+
+def filter_gradient(ctx: Any, dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
+    """`dw` may be wider than the others."""
+    narrow = dw if dw.dtype == x.dtype else ctx.scratch(dw.shape, x.dtype)
+    if not (ctx.on_cuda and libraries.conv.filter_gradient(ctx, dy, x, narrow, spec)):
+        im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, narrow, spec)
+    if narrow is not dw:
+        elementwise.copy(ctx, narrow, dw)
+
+
+def _gemm(ctx: Any, spec: ConvSpec) -> Any:
+    return partial(products.gemm, ctx, tf32=spec.tf32)

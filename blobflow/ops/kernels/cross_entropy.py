@@ -1,0 +1,47 @@
+"""Softmax cross-entropy of contiguous logits, with its gradient (`slope`) if that is wanted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .cuda.kernel import ceil_div, load
+
+WARPS, MOST_BLOCKS = 8, 1024
+
+
+def run(
+    ctx: Any, logits: Any, labels: Any, loss: Any, slope: Any, ignored: int, reduction: str
+) -> None:
+    if not ctx.on_cuda:
+        with np.errstate(all="ignore"):
+            _on_host(logits, labels, loss, slope, ignored, reduction)
+        return
+    mode = ("mean", "sum", "none").index(reduction)
+    kernel = load("cross_entropy.cu", "cross_entropy", T=logits.dtype, REDUCTION=mode)
+    blocks = max(1, min(MOST_BLOCKS, ceil_div(len(logits), WARPS)))
+    scratch = (ctx.workspace(8 * blocks), ctx._launch_stream.counters.ptr)
+    arrays = (logits, labels, loss, slope)
+    kernel(ctx, (blocks, 1), (32, WARPS), *arrays, *scratch, *logits.shape, ignored)
+
+
+def _on_host(logits: Any, labels: Any, loss: Any, slope: Any, ignored: int, reduction: str) -> None:
+    rows, classes = logits.shape
+    counted = labels != ignored
+    labels = np.where(counted, labels, 0)
+    wrong = labels[(labels < 0) | (labels >= classes)]
+    if len(wrong):
+        raise IndexError(f"label {wrong[0]} is out of range for {classes} classes")
+    chosen = (np.arange(rows), labels)
+    shifted = logits.astype(loss.dtype)
+    shifted -= shifted.max(axis=1, keepdims=True)
+    chances = np.exp(shifted)
+    totals = chances.sum(axis=1)
+    losses = np.where(counted, np.log(totals) - shifted[chosen], 0)
+    divisor = loss.dtype.type(counted.sum() if reduction == "mean" else 1)
+    loss[...] = losses if reduction == "none" else losses.sum() / divisor
+    if slope is not None:
+        chances /= totals[:, None]
+        chances[chosen] -= 1
+        slope[...] = np.where(counted[:, None], chances / divisor, 0)

@@ -1,0 +1,164 @@
+"""Compiles one kernel of a .cu file with NVRTC, and launches it with little Python in the way.
+
+In a .cu file, everything before the first line that starts with KERNEL is shared, and each KERNEL
+is compiled on its own. Settings arrive as macros. `T` is the element type by convention, and `A`
+the type that arithmetic on it is done in.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import struct
+import threading
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+C_TYPES = {
+    "float16": "half",
+    "bfloat16": "bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "i64",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "u64",
+}
+_STRUCT_CODES = dict(zip(C_TYPES.values(), "HHfd?bhiqBHIQ", strict=True))
+_CONFIG = struct.Struct("7I2PI")  # CUlaunchConfig
+_PARAMETER_BYTES = 4096
+
+
+def c_type(dtype: Any) -> str:
+    return C_TYPES[dtype.name]
+
+
+def arithmetic_type(dtype: Any) -> str:
+    name = c_type(dtype)
+    return "float" if name in ("half", "bfloat16") else name
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def is_aligned(*arrays: Any) -> bool:
+    """Whether all of `arrays` that are not None start where a 16-byte load may."""
+    bits = 0
+    for array in arrays:
+        if array is not None:
+            bits |= array.data.ptr
+    return not bits & 15
+
+
+def vector_width(dtype: Any, aligned: bool, *multiples: int) -> int:
+    """The most elements, up to 16 bytes, that one load may take: it divides all `multiples`."""
+    width: int = min(8, 16 // dtype.itemsize) if aligned else 1
+    while any(multiple % width for multiple in multiples):
+        width //= 2
+    return width
+
+
+class Kernel:
+    """`kernel(ctx, grid, block, *arguments)`. A pointer takes an array, an address or None."""
+
+    def __init__(self, text: str, name: str, settings: dict[str, Any]) -> None:
+        shared, *kernels = text.split("\nKERNEL ")
+        own = next(kernel for kernel in kernels if re.match(rf"(BOUNDS\(.*?\) )?{name}\(", kernel))
+        settings = dict(settings)
+        if isinstance(element := settings.get("T"), np.dtype):
+            settings.setdefault("A", arithmetic_type(element))
+        macros = {key: _macro(value) for key, value in settings.items()}
+        defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
+        self.name = name
+        self.source = f"{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
+        parameters = re.search(rf"{name}\((.*?)\) {{", own, re.DOTALL)
+        assert parameters is not None
+        codes = [_struct_code(parameter, macros) for parameter in parameters[1].split(",")]
+        self.packer = struct.Struct("".join(codes))
+        self.pointers = [index for index, code in enumerate(codes) if code == "P"]
+        self.loaded: dict[int, tuple[Any, ctypes.c_void_p]] = {}  # by card
+
+    def __call__(
+        self, ctx: Any, grid: tuple[int, int], block: tuple[int, int], *arguments: Any
+    ) -> None:
+        if not (grid[0] and grid[1]):
+            return
+        stream, buffers = ctx._launch_stream, _buffers
+        values = list(arguments)
+        for index in self.pointers:
+            value = values[index]
+            if type(value) is not int:
+                values[index] = 0 if value is None else value.data.ptr
+        function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
+        self.packer.pack_into(buffers.parameters, 0, *values)
+        buffers.size.value = self.packer.size
+        _CONFIG.pack_into(buffers.config, 0, *grid, 1, *block, 1, 0, stream.pointer, 0, 0)
+        if status := _driver().cuLaunchKernelEx(buffers.config, function, None, buffers.extra):
+            from cupy.cuda.driver import CUDADriverError
+
+            raise CUDADriverError(status)
+
+    def _load(self, ordinal: int) -> tuple[Any, ctypes.c_void_p]:
+        import cupy
+
+        compiled = cupy.RawKernel(self.source, self.name, options=("--std=c++17",))
+        self.loaded[ordinal] = (compiled, ctypes.c_void_p(compiled.kernel.ptr))
+        return self.loaded[ordinal]
+
+
+@cache
+def load(file: str, name: str, **settings: Any) -> Kernel:
+    return Kernel(read_source(file), name, settings)
+
+
+@cache
+def read_source(file: str) -> str:
+    return resources.files(__package__).joinpath(file).read_text("utf-8")
+
+
+def _with_includes(text: str) -> str:
+    return re.sub(r'#include "(.*?)"', lambda match: read_source(match[1]), text)
+
+
+def _macro(value: Any) -> str:
+    if isinstance(value, np.dtype):
+        return c_type(value)
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _struct_code(parameter: str, macros: dict[str, str]) -> str:
+    if "*" in parameter:
+        return "P"
+    if table := re.search(r"Table<(\w+)>", parameter):
+        return f"{macros.get(table[1], table[1])}Q"
+    kind = parameter.strip().rsplit(" ", 1)[0]
+    return _STRUCT_CODES[macros.get(kind, kind)]
+
+
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.config = (ctypes.c_uint64 * 8)()
+        self.parameters = (ctypes.c_uint64 * (_PARAMETER_BYTES // 8))()
+        self.size = ctypes.c_size_t()
+        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
+        self.extra = (ctypes.c_size_t * 5)(
+            1, ctypes.addressof(self.parameters), 2, ctypes.addressof(self.size), 0
+        )
+
+
+_buffers = _Buffers()
+
+
+@cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")

@@ -1,0 +1,30 @@
+// Functions that elementwise formulas may use, with NumPy's answers where C has others or none.
+
+template <class X> struct is_float { static constexpr bool value = X(0.5) != X(0) && X(0.5) != X(1); };
+
+template <class X> INLINE X maximum(X a, X b) { return a > b || a != a ? a : b; }
+template <class X> INLINE X minimum(X a, X b) { return a < b || a != a ? a : b; }
+
+template <class X> INLINE X power(X base, X exponent) {
+  if constexpr (is_float<X>::value) {
+    return pow(base, exponent);
+  } else {
+    X result = 1;
+    for (i64 rest = exponent; rest > 0; rest >>= 1, base *= base)
+      if (rest & 1) result *= base;
+    return result;
+  }
+}
+
+// With the sign of the divisor.
+template <class X> INLINE X modulo(X a, X b) {
+  X rest;
+  if constexpr (is_float<X>::value) rest = fmod(a, b);
+  else rest = b == 0 ? 0 : a % b;
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class X> INLINE X floor_divide(X a, X b) {
+  if constexpr (is_float<X>::value) return b == 0 ? a / b : rint((a - modulo(a, b)) / b);
+  else return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}

@@ -1,0 +1,99 @@
+// What every kernel starts with. It includes no header: those take NVRTC most of a second.
+
+#define KERNEL extern "C" __global__ void
+#define BOUNDS(...) __launch_bounds__(__VA_ARGS__)
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define INF __int_as_float(0x7f800000)
+#define NOT_A_NUMBER __int_as_float(0x7fffffff)
+
+typedef long long i64;
+typedef unsigned long long u64;
+
+// Addresses or counts, passed by value. A kernel that takes one lists it after its pointers.
+template <int COUNT> struct Table { u64 entry[COUNT]; };
+
+struct half {
+  unsigned short bits;
+  half() = default;
+  INLINE explicit half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+};
+
+struct bfloat16 {
+  unsigned short bits;
+  bfloat16() = default;
+  INLINE explicit bfloat16(float x) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#else
+    unsigned word = __float_as_uint(x);
+    bits = x != x ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+#endif
+  }
+};
+
+template <class X> INLINE X widen(X x) { return x; }
+INLINE float widen(bfloat16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+INLINE float widen(half x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+template <class To, class From> INLINE To cast(From x) { return To(widen(x)); }
+
+// WIDTH elements that move in one load or store.
+template <class X, int WIDTH> struct alignas(sizeof(X) * WIDTH < 16 ? sizeof(X) * WIDTH : 16) Pack {
+  X at[WIDTH];
+};
+
+template <int WIDTH, class X> INLINE Pack<X, WIDTH> fetch(const X* from) {
+  return *reinterpret_cast<const Pack<X, WIDTH>*>(from);
+}
+
+template <class Y, int WIDTH, class X> INLINE void unpack(Y (&values)[WIDTH], Pack<X, WIDTH> pack) {
+  UNROLL for (int i = 0; i < WIDTH; ++i) values[i] = cast<Y>(pack.at[i]);
+}
+
+template <class Y, int WIDTH, class X> INLINE void load(Y (&values)[WIDTH], const X* from) {
+  unpack(values, fetch<WIDTH>(from));
+}
+
+template <class Y, int WIDTH, class X> INLINE void store(X* to, const Y (&values)[WIDTH]) {
+  Pack<X, WIDTH> pack;
+  UNROLL for (int i = 0; i < WIDTH; ++i) pack.at[i] = cast<X>(values[i]);
+  *reinterpret_cast<Pack<X, WIDTH>*>(to) = pack;
+}
+
+#if __CUDA_ARCH__ >= 800
+// Converting two at a time is several times as fast.
+INLINE void store(bfloat16* to, const float (&values)[8]) {
+  Pack<unsigned, 4> pack;
+  UNROLL for (int i = 0; i < 4; ++i)
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pack.at[i]) : "f"(values[2 * i + 1]), "f"(values[2 * i]));
+  *reinterpret_cast<Pack<unsigned, 4>*>(to) = pack;
+}
+#endif
+
+template <class X> INLINE X warp_sum(X x) {
+  UNROLL for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(~0u, x, distance);
+  return x;
+}
+
+template <class X> INLINE X warp_max(X x) {
+  UNROLL for (int distance = 16; distance; distance /= 2) x = max(x, __shfl_xor_sync(~0u, x, distance));
+  return x;
+}
+
+// True in the one block of `blocks` that gets here last, which then sees what all the others wrote.
+// Adding up in that block, in a fixed order, gives the same bits every time; atomic adds would not.
+INLINE bool is_last_block(unsigned* counter, unsigned blocks) {
+  __shared__ bool last;
+  __syncthreads();
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    __threadfence();
+    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  return last;
+}

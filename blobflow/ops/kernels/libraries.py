@@ -1,0 +1,18 @@
+"""The modules that call NVIDIA's libraries, each imported when a CUDA task first needs it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .nvidia import attention, blas, conv, dropout, softmax
+
+__all__ = ["attention", "blas", "conv", "dropout", "softmax"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(name)
+    module = globals()[name] = importlib.import_module(f"{__package__}.nvidia.{name}")
+    return module

@@ -1,0 +1,62 @@
+"""Matrix products: cuBLAS on CUDA, NumPy's BLAS elsewhere."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import FLOATS, widened
+from . import elementwise, libraries
+from .cuda.kernel import ceil_div, load
+
+_BIAS = elementwise.Formula(np.add, "a + b")
+_RELU = elementwise.Formula(lambda a: np.maximum(a, 0), "a < 0 ? 0 : a")
+_BIAS_RELU = elementwise.Formula(lambda a, b: np.maximum(a + b, 0), "a + b < 0 ? 0 : a + b")
+
+
+def gemm(ctx: Any, a: Any, b: Any, out: Any, tf32: bool = False) -> None:
+    """`a` and `b` have one dtype and the batch shape of `out`, which may be wider than they."""
+    if not ctx.on_cuda:
+        computed = widened(a.dtype)
+        a, b = a.astype(computed, copy=False), b.astype(computed, copy=False)
+        with np.errstate(all="ignore"):
+            if out.dtype == computed:
+                np.matmul(a, b, out=out)
+            else:
+                out[...] = a @ b
+    elif a.dtype in FLOATS:
+        libraries.blas.gemm(ctx, a, b, out, tf32=tf32)
+    else:
+        _integer_gemm(ctx, a, b, out)
+
+
+def linear(ctx: Any, x: Any, weight: Any, bias: Any, out: Any, relu: bool, tf32: bool) -> None:
+    if ctx.on_cuda:
+        libraries.blas.linear(ctx, x, weight, bias, out, relu=relu, tf32=tf32)
+    else:
+        gemm(ctx, x, weight.T, out)
+        finish(ctx, out, bias, relu)
+
+
+def finish(ctx: Any, out: Any, bias: Any, relu: bool) -> None:
+    """Add a bias along the last dimension and apply ReLU, in place."""
+    if not ctx.on_cuda and widened(out.dtype) == out.dtype:
+        if bias is not None:
+            np.add(out, bias, out=out)
+        if relu:
+            np.maximum(out, 0, out=out)
+    elif bias is not None:
+        (_BIAS_RELU if relu else _BIAS)(ctx, out, bias, out, out.dtype)
+    elif relu:
+        _RELU(ctx, out, out, out.dtype)
+
+
+def _integer_gemm(ctx: Any, a: Any, b: Any, out: Any) -> None:
+    """cuBLAS has none, and CuPy's cannot be captured. `out` is contiguous."""
+    packed = [ctx.scratch(operand.shape, operand.dtype) for operand in (a, b)]
+    for operand, copy in zip((a, b), packed, strict=True):
+        elementwise.copy(ctx, operand, copy)
+    sizes = (out.size, *a.shape[-2:], b.shape[-1])
+    kernel = load("integer_product.cu", "multiply", T=out.dtype)
+    kernel(ctx, (ceil_div(out.size, 256), 1), (256, 1), *packed, out, *sizes)

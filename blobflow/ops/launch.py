@@ -1,0 +1,82 @@
+"""How an op becomes a task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..devices.blob import Blob
+from ..devices.context import Context
+from ..devices.device import Device
+from ..devices.storage import Region, new_region
+
+
+def launch(
+    name: str,
+    kernel: Callable[..., object],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    *settings: Any,
+    updates: Sequence[Any] = (),
+    rng: bool = False,
+    replayable: bool = True,
+) -> None:
+    """Submit `kernel(ctx, *inputs, *outputs, *updates, *settings)` with arrays for the Tensors.
+
+    The kernel must fill its outputs; it may read its updates. None and numbers pass through. The
+    task holds regions and not Tensors, so a dropped result gives its memory back in time.
+    """
+    blob: Blob
+    call: _Call = _Call.__new__(_Call)
+    call.kernel, call.settings, call.inputs = kernel, settings, len(inputs)
+    call.regions = []
+    reads: list[Blob] = []
+    writes: list[Blob] = []
+    overwrites: list[Blob] = []
+    device: Device | None = None
+    for group in (0, 1, 2):
+        for tensor in inputs if group == 0 else outputs if group == 1 else updates:
+            if tensor is None or isinstance(tensor, (int, float)):
+                call.regions.append(tensor)
+                continue
+            blob = tensor._blob
+            call.regions.append(tensor._region)
+            if device is None:
+                device = blob.device
+            elif blob.device is not device:
+                raise ValueError(mixed_devices(name, device, blob.device))
+            if group == 0:
+                reads.append(blob)
+            elif group == 1 and tensor._layout.nbytes == blob.storage.nbytes:
+                overwrites.append(blob)
+            else:
+                writes.append(blob)
+    assert device is not None
+    device.exec(call, reads, writes, overwrites=overwrites, name=name, rng=rng)
+
+
+def mixed_devices(name: str, first: Any, second: Any) -> str:
+    both = (
+        f"two different {first} devices" if first.name == second.name else f"{first} and {second}"
+    )
+    return f"{name} got tensors on {both}. Move one of them with .to(device)."
+
+
+def region_of(blob: Blob, layout: Any) -> Region:
+    return new_region(blob.storage, layout.geometry)
+
+
+class _Call:
+    kernel: Callable[..., object]
+    regions: list[Any]
+    inputs: int
+    settings: tuple[Any, ...]
+
+    def __call__(self, ctx: Context) -> None:
+        arguments: list[Any] = [ctx]
+        for index, region in enumerate(self.regions):
+            if isinstance(region, Region):
+                region = ctx.read(region) if index < self.inputs else ctx.write(region)
+            arguments.append(region)
+        arguments.extend(self.settings)
+        self.kernel(*arguments)

@@ -1,0 +1,149 @@
+"""Where a Tensor's elements lie in its Blob. Layouts are cached, so ops ask for them freely."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..devices.arguments import DType, Shape
+
+Order = tuple[int, ...]  # dimensions from the outermost in memory to the innermost
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+CHANNELS_FIRST: Order = (0, 3, 1, 2)  # the permutation that undoes it
+
+_cached = lru_cache(maxsize=8192)
+
+
+class Layout:
+    """Strides and offset count elements."""
+
+    __slots__ = (
+        "contiguous",
+        "dense",
+        "dtype",
+        "geometry",
+        "nbytes",
+        "offset",
+        "order",
+        "physical_shape",
+        "shape",
+        "size",
+        "strides",
+    )
+
+    def __init__(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.offset = offset if self.size else 0
+        natural = tuple(range(len(shape)))
+        self.contiguous = self.size == 0 or _is_packed(shape, strides, natural)
+        if self.contiguous:
+            self.order, strides = natural, _packed_strides(shape, natural)
+        elif len(shape) == 4 and _is_packed(shape, strides, CHANNELS_LAST):
+            self.order = CHANNELS_LAST
+        elif 0 in strides:
+            self.order = natural
+        else:
+            self.order = tuple(sorted(natural, key=lambda dim: -abs(strides[dim])))
+        self.strides = strides
+        self.dense = self.contiguous or _is_packed(shape, strides, self.order)  # no gaps or repeats
+        self.physical_shape = tuple(shape[dim] for dim in self.order)
+        in_bytes = tuple(stride * dtype.itemsize for stride in strides)
+        self.geometry = (shape, dtype, self.offset * dtype.itemsize, in_bytes)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether several elements share memory, as after `expand`."""
+        return not self.dense and any(
+            stride == 0 and size > 1 for size, stride in zip(self.shape, self.strides, strict=True)
+        )
+
+
+def _packed_strides(shape: Shape, order: Order) -> Shape:
+    strides, step = [0] * len(shape), 1
+    for dim in reversed(order):
+        strides[dim] = step
+        step *= max(shape[dim], 1)
+    return tuple(strides)
+
+
+def _is_packed(shape: Shape, strides: Shape, order: Order) -> bool:
+    wanted = _packed_strides(shape, order)
+    return all(shape[dim] == 1 or strides[dim] == wanted[dim] for dim in order)
+
+
+@_cached
+def strided(shape: Shape, dtype: DType, strides: Shape, offset: int) -> Layout:
+    return Layout(shape, dtype, strides, offset)
+
+
+@_cached
+def packed(shape: Shape, dtype: DType, order: Order | None = None) -> Layout:
+    return strided(shape, dtype, _packed_strides(shape, order or tuple(range(len(shape)))), 0)
+
+
+@_cached
+def permuted(layout: Layout, dims: Order) -> Layout:
+    shape = tuple(layout.shape[dim] for dim in dims)
+    return strided(shape, layout.dtype, tuple(layout.strides[dim] for dim in dims), layout.offset)
+
+
+@_cached
+def expanded(layout: Layout, shape: Shape) -> Layout:
+    added = len(shape) - len(layout.shape)
+    pairs = list(zip(layout.shape, shape[max(added, 0) :], strict=False))
+    if added < 0 or any(old not in (1, new) for old, new in pairs):
+        raise ValueError(f"cannot broadcast shape {layout.shape} to {shape}")
+    kept = (
+        step if old == new else 0 for step, (old, new) in zip(layout.strides, pairs, strict=True)
+    )
+    return strided(shape, layout.dtype, (0,) * added + tuple(kept), layout.offset)
+
+
+@_cached
+def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+    """None if it takes a copy."""
+    try:
+        return _observe(layout, lambda phantom: phantom.reshape(shape, copy=False))
+    except ValueError:
+        return None
+
+
+def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
+    """For integers, slices, None and Ellipsis."""
+    key = key if any(part is Ellipsis for part in key) else (*key, ...)  # a view, never a scalar
+    return _observe(layout, lambda phantom: phantom[key])
+
+
+class _Phantom:
+    """Describes an array at an address that is never read, to let NumPy do a view's arithmetic."""
+
+    ADDRESS = 1 << 44
+
+    def __init__(self, layout: Layout) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "data": (self.ADDRESS + layout.offset, True),
+            "shape": layout.shape,
+            "strides": layout.strides,
+        }
+
+
+class _Unprintable(np.ndarray[Any, Any]):
+    def __repr__(self) -> str:  # a debugger or a rich traceback would read the address
+        return f"<phantom of shape {self.shape}>"
+
+    __str__ = __repr__
+
+
+def _observe(layout: Layout, make_view: Any) -> Layout:
+    view = make_view(np.asarray(_Phantom(layout)).view(_Unprintable))
+    offset = view.__array_interface__["data"][0] - _Phantom.ADDRESS
+    return strided(view.shape, layout.dtype, view.strides, offset if view.size else 0)

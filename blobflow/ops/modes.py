@@ -1,0 +1,54 @@
+"""Settings that apply to the ops of a block of code: gradient tracking and precision."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+PRECISIONS = ("float32", "tf32", "bfloat16")
+
+# Context variables, so that threads and coroutines do not see each other's blocks.
+tracking: ContextVar[bool] = ContextVar("tracking", default=True)
+_precision: ContextVar[str | None] = ContextVar("precision", default=None)
+_default_precision = "float32"
+
+
+@contextmanager
+def _holding(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def no_grad() -> Any:
+    """A block, or a decorator, under which ops record nothing for `backward`."""
+    return _holding(tracking, False)
+
+
+def precision(name: str) -> Any:
+    """A block, or a decorator, under which float32 products and convolutions run as `name`.
+
+    "float32" is true float32. "tf32" lets a GPU round their inputs to 10 bits. "bfloat16" computes
+    them, and gives their results, in bfloat16, while weights and their gradients stay float32.
+    """
+    return _holding(_precision, _checked(name))
+
+
+def set_precision(name: str) -> None:
+    """The precision outside any `precision` block, for all threads."""
+    global _default_precision
+    _default_precision = _checked(name)
+
+
+def current_precision() -> str:
+    return _precision.get() or _default_precision
+
+
+def _checked(name: str) -> str:
+    if name not in PRECISIONS:
+        raise ValueError(f"precision must be one of {', '.join(PRECISIONS)}, not {name!r}")
+    return name

@@ -1,0 +1,190 @@
+"""The machinery behind elementwise ops: broadcasting, promotion, layout and gradients."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..devices.arguments import DType
+from . import autograd, creation, raw
+from .dtypes import FLOATS, as_float, boolean, float64, promote
+from .kernels import elementwise
+from .launch import launch
+from .layout import Layout, packed
+from .tensor import Tensor
+
+Operand = Any  # a Tensor, a number, or a NumPy array
+
+# From the promoted dtype of the operands to that of the arithmetic, and that of the result.
+Typing = Callable[[DType], tuple[DType, DType]]
+
+
+def same(dtype: DType) -> tuple[DType, DType]:
+    return dtype, dtype
+
+
+def numeric(dtype: DType) -> tuple[DType, DType]:
+    if dtype == boolean:
+        raise TypeError("is not defined for booleans")
+    return dtype, dtype
+
+
+def exact(dtype: DType) -> tuple[DType, DType]:
+    if dtype in FLOATS:
+        raise TypeError(f"needs integers or booleans, not {dtype}")
+    return dtype, dtype
+
+
+def floating(dtype: DType) -> tuple[DType, DType]:
+    return same(as_float(dtype))
+
+
+def dividing(dtype: DType) -> tuple[DType, DType]:
+    return same(dtype if dtype in FLOATS else float64)
+
+
+def comparing(dtype: DType) -> tuple[DType, DType]:
+    return dtype, boolean
+
+
+class Pointwise:
+    """One elementwise op: its formula in NumPy and in CUDA C, and a gradient for each operand.
+
+    The operands are named a, b, c, d. A gradient is a function of `g`, the gradient of the result,
+    and of whichever operands it names, or `y`, the result. Only those are kept for backward.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        numpy: Callable[..., Any],
+        cuda: str,
+        *gradients: Callable[..., Tensor] | None,
+        typing: Typing = same,
+    ) -> None:
+        self.name = name
+        self.formula = elementwise.Formula(numpy, cuda)
+        self.typing = typing
+        self.gradients = gradients
+        self.uses = [
+            ["abcdy".index(used) for used in list(inspect.signature(gradient).parameters)[1:]]
+            if gradient is not None
+            else []
+            for gradient in gradients
+        ]
+
+    def __call__(self, *operands: Operand) -> Tensor:
+        first, operands, kinds = self.gather(operands)
+        computed, layout = _plan(self, kinds)
+        result = raw.allocate(first.device, layout)
+        self._launch(result, operands, computed)
+        if self.gradients and autograd.wanted(*operands):
+            self._attach(result, operands)
+        return result
+
+    def into(self, target: Tensor, *operands: Operand) -> Tensor:
+        """Write the result into `target`, outside autograd."""
+        _, operands, kinds = self.gather(operands)
+        computed = self.check_fits(target, kinds)
+        self._launch(target, [_apart(operand, target) for operand in operands], computed)
+        return target
+
+    def check_fits(self, target: Tensor, kinds: tuple[Any, ...]) -> DType:
+        computed, layout = _plan(self, kinds)
+        if layout.shape != target.shape:
+            raise ValueError(
+                f"{self.name} gives shape {layout.shape}, which does not fit into {target.shape}"
+            )
+        if _rank(layout.dtype) > _rank(target.dtype):
+            raise TypeError(f"{self.name} gives {layout.dtype}, which does not fit {target.dtype}")
+        return computed
+
+    def gather(self, operands: Any) -> tuple[Tensor, Any, tuple[Any, ...]]:
+        """The first Tensor, the operands as Tensors and Python numbers, and the kind of each."""
+        first = None
+        kinds: list[Any] = []
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                kinds.append(operand._layout)
+                first = operand if first is None else first
+            elif type(operand) in (float, int, bool):
+                kinds.append(type(operand).__name__)
+            else:
+                return self.gather([self._adopt(operand, operands) for operand in operands])
+        if first is None:
+            raise TypeError(f"{self.name} needs a Tensor, not only {', '.join(kinds)}")
+        return first, operands, tuple(kinds)
+
+    def _adopt(self, operand: Any, operands: Any) -> Any:
+        tensors = [other for other in operands if isinstance(other, Tensor)]
+        if isinstance(operand, Tensor) or type(operand) in (float, int, bool):
+            return operand
+        if isinstance(operand, np.generic) and type(operand.item()) in (float, int, bool):
+            return operand.item()  # np.sqrt(2) should not turn a float32 model into float64
+        if isinstance(operand, np.ndarray) and tensors:
+            return creation.tensor(operand, tensors[0].device)
+        raise TypeError(f"{self.name} takes Tensors and numbers, not {type(operand).__name__}")
+
+    def _launch(self, result: Tensor, operands: Any, computed: DType) -> None:
+        if computed.kind in "iu":
+            limits = np.iinfo(computed)
+            for operand in operands:
+                if type(operand) is int and not limits.min <= operand <= limits.max:
+                    if self.typing is not comparing or abs(operand) >= 2**63:
+                        raise ValueError(f"{self.name} got {operand}, which {computed} cannot hold")
+                    computed = np.dtype(np.int64)
+        launch(self.name, self.formula, operands, (result,), computed)
+
+    def _attach(self, result: Tensor, operands: Any) -> None:
+        values = [*operands, *[None] * (4 - len(operands)), result]
+        saved: list[Any] = [None] * 5
+        for operand, uses in zip(operands, self.uses, strict=False):
+            if autograd.wanted(operand):
+                for index in uses:
+                    saved[index] = values[index]
+        inputs = [
+            x if f is not None else None for x, f in zip(operands, self.gradients, strict=False)
+        ]
+        autograd.attach(result, self.name, inputs, self._backward, *saved)
+
+    def _backward(self, grad: Tensor, needs: list[bool], *saved: Any) -> list[Tensor | None]:
+        return [
+            gradient(grad, *[saved[index] for index in uses]) if need and gradient else None
+            for need, gradient, uses in zip(needs, self.gradients, self.uses, strict=True)
+        ]
+
+
+@lru_cache(maxsize=8192)
+def _plan(op: Pointwise, kinds: tuple[Any, ...]) -> tuple[DType, Layout]:
+    tensors = [kind for kind in kinds if isinstance(kind, Layout)]
+    try:
+        shape = np.broadcast_shapes(*(layout.shape for layout in tensors))
+    except ValueError:
+        shapes = " and ".join(str(layout.shape) for layout in tensors)
+        raise ValueError(f"{op.name} cannot broadcast shapes {shapes}") from None
+    try:
+        computed, dtype = op.typing(promote(*(getattr(kind, "dtype", kind) for kind in kinds)))
+    except TypeError as error:
+        raise TypeError(f"{op.name} {error}") from None
+    # The result follows a full-sized operand, so channels-last stays channels-last.
+    full = (layout.order for layout in tensors if layout.shape == shape and not layout.repeats)
+    return computed, packed(shape, dtype, next(full, None))
+
+
+def _rank(dtype: DType) -> int:
+    return 2 if dtype in FLOATS else 0 if dtype == boolean else 1
+
+
+def _apart(operand: Any, target: Tensor) -> Any:
+    """A kernel may write an element before it has read the others, so overlap needs a copy."""
+    if (
+        isinstance(operand, Tensor)
+        and operand._blob is target._blob
+        and operand._layout.geometry != target._layout.geometry
+    ):
+        return raw.copy_into(raw.new_like(operand), operand)
+    return operand

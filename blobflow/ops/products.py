@@ -1,0 +1,113 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..devices.arguments import DType
+from . import autograd, later, mixed, raw, views
+from . import layout as layouts
+from .dtypes import FLOATS, promote
+from .epilogue import epilogue_backward
+from .kernels import products as kernels
+from .launch import launch
+from .tensor import Tensor
+
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """As `numpy.matmul`: leading dimensions broadcast, and a vector is a row or a column."""
+    raw.check_tensors("matmul", input)
+    raw.check_tensors("matmul", other, input)
+    a, b = input.shape, other.shape
+    if not a or not b or a[-1] != b[-min(2, len(b))]:
+        raise ValueError(f"matmul cannot multiply shapes {a} and {b}")
+    if len(b) == 1:
+        return views.reshape(matmul(input, views.reshape(other, (*b, 1))), a[:-1])
+    if len(b) == 2 and len(a) != 2:  # one large product beats a batch of small ones
+        rows = views.reshape(input, (math.prod(a[:-1]), a[-1]))
+        return views.reshape(matmul(rows, other), (*a[:-1], b[1]))
+    if len(a) == 1:
+        return views.reshape(matmul(views.reshape(input, (1, *a)), other), (*b[:-2], b[-1]))
+    try:
+        np.broadcast_shapes(a[:-2], b[:-2])
+    except ValueError:
+        raise ValueError(f"matmul cannot broadcast the batches of shapes {a} and {b}") from None
+
+    dtype, tf32 = promote(input.dtype, other.dtype), False
+    if dtype in FLOATS:
+        dtype, tf32 = mixed.settings_for(dtype)
+    left, right = mixed.operand(input, dtype), mixed.operand(other, dtype)
+
+    def backward(grad: Tensor, needs: list[bool], x: Tensor, y: Tensor) -> list[Tensor | None]:
+        return [
+            product("matmul backward", grad, _swapped(y), dtype, tf32) if needs[0] else None,
+            product("matmul backward", _swapped(x), grad, dtype, tf32) if needs[1] else None,
+        ]
+
+    result = product("matmul", left, right, dtype, tf32)
+    saved = (left if autograd.wanted(other) else None, right if autograd.wanted(input) else None)
+    return autograd.attach(result, "matmul", (input, other), backward, *saved)
+
+
+def product(name: str, a: Tensor, b: Tensor, dtype: DType, tf32: bool) -> Tensor:
+    """A batched product outside autograd. Transposed operands are not copied."""
+    batch = a.shape[:-2]
+    if b.shape[:-2] != batch:
+        batch = np.broadcast_shapes(batch, b.shape[:-2])
+        a = raw.over(a._blob, layouts.expanded(a._layout, batch + a.shape[-2:]))
+        b = raw.over(b._blob, layouts.expanded(b._layout, batch + b.shape[-2:]))
+    result = raw.new(a.device, (*batch, a.shape[-2], b.shape[-1]), dtype)
+    launch(name, kernels.gemm, (a, b), (result,), tf32)
+    return result
+
+
+def _swapped(x: Tensor) -> Tensor:
+    ndim = len(x.shape)
+    return raw.permute(x, (*range(ndim - 2), ndim - 1, ndim - 2))
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`."""
+    raw.check_tensors("linear", input)
+    raw.check_tensors("linear", weight, input, bias)
+    if len(weight.shape) != 2 or input.shape[-1:] != weight.shape[1:]:
+        raise ValueError(f"linear got an input of shape {input.shape} for a weight {weight.shape}")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"linear got a bias of shape {bias.shape} for a weight {weight.shape}")
+    dtype, tf32 = mixed.product_settings("linear", input=input, weight=weight, bias=bias)
+    layout = layouts.packed((*input.shape[:-1], weight.shape[0]), dtype)
+    return later.put_off(
+        _linear, input.device, layout, input, weight, bias, dtype, tf32, relu=False
+    )
+
+
+def _linear(
+    input: Tensor, weight: Tensor, bias: Tensor | None, dtype: DType, tf32: bool, relu: bool
+) -> Tensor:
+    shape = input.shape
+    rows, outputs = math.prod(shape[:-1]), weight.shape[0]
+    x = raw.reshape(mixed.operand(input, dtype), (rows, shape[-1]))
+    w = mixed.operand(weight, dtype)
+    b = None if bias is None else raw.contiguous(mixed.operand(bias, dtype))
+    result = raw.new(x.device, (*shape[:-1], outputs), dtype)
+    y = raw.reshape(result, (rows, outputs))
+    launch("linear+relu" if relu else "linear", kernels.linear, (x, w, b), (y,), relu, tf32)
+    weight_dtype, bias_dtype = weight.dtype, None if bias is None else bias.dtype
+
+    def backward(
+        grad: Tensor, needs: list[bool], x: Tensor, w: Tensor, y: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        grad = raw.reshape(raw.contiguous(grad), (rows, outputs))
+        grad, finish_bias = epilogue_backward(grad, y, bias_dtype if needs[2] else None)
+        dx = dw = None
+        # The data gradient goes first: it is the one that the rest of backward waits for.
+        if needs[0]:
+            dx = raw.reshape(product("linear data gradient", grad, w, dtype, tf32), shape)
+        if needs[1]:
+            dw = product("linear weight gradient", _swapped(grad), x, weight_dtype, tf32)
+        return dx, dw, finish_bias()
+
+    inputs = (input, weight, bias)
+    return autograd.attach(result, "linear", inputs, backward, x, w, y if relu else None)

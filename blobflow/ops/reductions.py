@@ -1,0 +1,96 @@
+"""Reductions over dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..devices.arguments import DType, Shape
+from . import autograd, raw
+from . import layout as layouts
+from .dtypes import FLOATS, float64, int64, tensor_dtype
+from .kernels import reduction
+from .launch import launch
+from .tensor import Tensor
+from .views import as_dim
+
+Dims = int | Sequence[int] | None
+
+
+def as_dims(dim: Dims, ndim: int) -> Shape:
+    if dim is None:
+        return tuple(range(ndim))
+    dims = [as_dim(one, ndim) for one in (dim if isinstance(dim, (tuple, list)) else (dim,))]
+    if len(set(dims)) != len(dims):
+        raise ValueError(f"dimensions {dim} name one twice")
+    return tuple(sorted(dims)) if ndim else ()
+
+
+def reduce(
+    name: str, kind: str, x: Tensor, dims: Shape, keepdim: bool, dtype: DType, scale: float = 1
+) -> Tensor:
+    """Outside autograd. `kind` is one of `reduction.KINDS`; arg kinds count in logical order."""
+    order = x._layout.order
+    if kind.startswith("arg") and len(dims) > 1:
+        order = tuple(range(len(order)))
+    # The kernel wants the reduced dimensions side by side, which they often are in memory.
+    places = sorted(order.index(dim) for dim in dims)
+    if not places or places[-1] - places[0] + 1 != len(places):
+        order = tuple(sorted(order, key=lambda dim: dim in dims))
+        places = list(range(len(order) - len(dims), len(order)))
+    sizes = [x.shape[dim] for dim in order]
+    start, stop = (places[0], places[-1] + 1) if places else (len(sizes), len(sizes))
+    outer, length, inner = map(math.prod, (sizes[:start], sizes[start:stop], sizes[stop:]))
+    source = raw.reshape(raw.contiguous(raw.permute(x, order)), (outer, length, inner))
+
+    result = raw.new(x.device, kept_shape(x.shape, dims), dtype, order)
+    flat = raw.over(result._blob, layouts.packed((outer, inner), dtype))
+    launch(name, reduction.reduce, (source,), (flat,), kind, scale)
+    if keepdim:
+        return result
+    return raw.reshape(result, tuple(size for dim, size in enumerate(x.shape) if dim not in dims))
+
+
+def kept_shape(shape: Shape, dims: Shape) -> Shape:
+    return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
+
+
+def spread(grad: Tensor, shape: Shape, dims: Shape) -> Tensor:
+    """A view of a reduction's result, repeated along the dimensions that were reduced."""
+    kept = raw.reshape(grad, kept_shape(shape, dims))
+    return raw.over(kept._blob, layouts.expanded(kept._layout, shape))
+
+
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    raw.check_tensors("sum", input)
+    if dtype is not None:
+        input = input.to(tensor_dtype(dtype))
+    elif input.dtype in FLOATS:
+        dtype = input.dtype
+    else:
+        dtype = np.uint64 if input.dtype.kind == "u" else int64
+    shape, dims = input.shape, as_dims(dim, len(input.shape))
+    result = reduce("sum", "sum", input, dims, keepdim, tensor_dtype(dtype))
+    return autograd.attach(result, "sum", (input,), lambda grad, _: (spread(grad, shape, dims),))
+
+
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    raw.check_tensors("mean", input)
+    shape, dims = input.shape, as_dims(dim, len(input.shape))
+    count = math.prod(shape[one] for one in dims)
+    scale = 1 / count if count else math.nan
+    dtype = input.dtype if input.dtype in FLOATS else float64
+    result = reduce("mean", "sum", input, dims, keepdim, dtype, scale)
+    return autograd.attach(
+        result, "mean", (input,), lambda grad, _: (spread(grad * scale, shape, dims),)
+    )
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo a broadcast from `shape`, outside autograd."""
+    padded = (1,) * (len(x.shape) - len(shape)) + shape
+    dims = tuple(dim for dim, size in enumerate(padded) if size != x.shape[dim])
+    return raw.reshape(reduce("sum", "sum", x, dims, True, x.dtype) if dims else x, shape)

@@ -1,0 +1,150 @@
+"""Ops that give another view of the same memory, and so submit nothing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ..devices.arguments import Shape
+from . import autograd, movement, raw
+from . import layout as layouts
+from .base import ViewOf
+from .layout import Layout
+from .modes import tracking
+from .tensor import Tensor
+
+
+def as_dim(dim: Any, ndim: int) -> int:
+    """A dimension that may count from the end. A 0-d tensor accepts 0 and -1."""
+    size = max(ndim, 1)
+    try:
+        index: int = operator.index(dim)
+    except TypeError:
+        raise TypeError(f"a dimension is an integer, not {dim!r}") from None
+    if not -size <= index < size:
+        raise ValueError(f"dimension {dim} is out of range for a tensor with {ndim} dimensions")
+    return index % size
+
+
+def as_sizes(arguments: tuple[Any, ...]) -> Shape:
+    """`f(2, 3)` and `f((2, 3))` mean the same."""
+    if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)):
+        arguments = tuple(arguments[0])
+    try:
+        return tuple(map(operator.index, arguments))
+    except TypeError:
+        raise TypeError(f"expected integers, not {arguments!r}") from None
+
+
+def make_view(
+    name: str,
+    x: Tensor,
+    layout: Layout,
+    again: Callable[[Tensor], Tensor],
+    undo: Callable[[Tensor], Tensor],
+) -> Tensor:
+    """`again` takes the same view of another Tensor; `undo` maps its gradient to that of `x`."""
+    view = raw.over(x._blob, layout)
+    if not tracking.get():
+        return view
+    autograd.attach(view, name, (x,), lambda grad, needs: (undo(grad),))
+    if x._view is None:
+        view._view = ViewOf(x, again, x._node)
+    else:
+        base, first, _ = x._view
+        view._view = ViewOf(base, _Steps(first, again), base._node)
+    return view
+
+
+class _Steps:
+    """Views of views, applied without recursion: a loop may slice its own result many times."""
+
+    def __init__(self, first: Callable[[Tensor], Tensor], last: Callable[[Tensor], Tensor]) -> None:
+        self.first, self.last = first, last
+
+    def __call__(self, x: Tensor) -> Tensor:
+        steps, step = [], self  # type: list[Any], Any
+        while isinstance(step, _Steps):
+            steps.append(step.last)
+            step = step.first
+        for each in (step, *reversed(steps)):
+            x = each(x)
+        return x
+
+
+def reshape(input: Tensor, *shape: Any) -> Tensor:
+    """A view where the layout allows one, and otherwise a copy."""
+    raw.check_tensors("reshape", input)
+    old, new = input.shape, _complete(as_sizes(shape), input)
+    layout = layouts.reshaped(input._layout, new)
+    if layout is None:
+        input, layout = movement.contiguous(input), layouts.packed(new, input.dtype)
+    return make_view(
+        "reshape", input, layout, lambda x: reshape(x, new), lambda grad: raw.reshape(grad, old)
+    )
+
+
+def _complete(shape: Shape, x: Tensor) -> Shape:
+    size, known = x._layout.size, -math.prod(shape)
+    filled = shape
+    if shape.count(-1) == 1 and known > 0:
+        filled = tuple(size // known if length == -1 else length for length in shape)
+    if math.prod(filled) != size or min(filled, default=0) < 0:
+        raise ValueError(f"cannot reshape a tensor of shape {x.shape} into {shape}")
+    return filled
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    raw.check_tensors("flatten", input)
+    shape = input.shape
+    start, end = as_dim(start_dim, len(shape)), as_dim(end_dim, len(shape))
+    if start > end:
+        raise ValueError(f"flatten got start_dim {start_dim} after end_dim {end_dim}")
+    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+def permute(input: Tensor, *dims: Any) -> Tensor:
+    raw.check_tensors("permute", input)
+    ndim = len(input.shape)
+    order = tuple(as_dim(dim, ndim) for dim in as_sizes(dims))
+    if sorted(order) != list(range(ndim)):
+        raise ValueError(f"{as_sizes(dims)} is not an order of the dimensions of {input.shape}")
+    back = tuple(map(order.index, range(ndim)))
+    layout = layouts.permuted(input._layout, order)
+    return make_view(
+        "permute", input, layout, lambda x: permute(x, order), lambda grad: raw.permute(grad, back)
+    )
+
+
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    raw.check_tensors("transpose", input)
+    ndim = len(input.shape)
+    first, second = as_dim(dim0, ndim), as_dim(dim1, ndim)
+    return permute(input, [{first: second, second: first}.get(dim, dim) for dim in range(ndim)])
+
+
+def expand(input: Tensor, *sizes: Any) -> Tensor:
+    """Repeats dimensions of size 1 without copying. -1 keeps a size."""
+    raw.check_tensors("expand", input)
+    wanted = as_sizes(sizes)
+    old = ((-1,) * len(wanted) + input.shape)[len(input.shape) :]
+    shape = tuple(kept if size == -1 else size for size, kept in zip(wanted, old, strict=True))
+    if min(shape, default=0) < 0:
+        raise ValueError(f"cannot expand shape {input.shape} to {wanted}")
+    layout = layouts.expanded(input._layout, shape)
+    return make_view("expand", input, layout, lambda x: expand(x, shape), lambda grad: grad)
+
+
+def basic_index(input: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """Indexing by integers, slices, None and Ellipsis."""
+    shape, order = input.shape, input._layout.order
+
+    def undo(grad: Tensor) -> Tensor:
+        whole = raw.new(grad.device, shape, grad.dtype, order)
+        raw.copy_into(basic_index(whole, key), grad, "slice backward")
+        return whole
+
+    layout = layouts.indexed(input._layout, key)
+    return make_view("slice", input, layout, lambda x: basic_index(x, key), undo)

@@ -1,0 +1,49 @@
+"""The arguments and sizes that convolution and pooling have in common."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+Pair = tuple[int, int]
+PairLike = int | Sequence[int]
+
+
+def as_pair(name: str, value: Any, minimum: int) -> Pair:
+    """Height and width, given as one integer or two."""
+    try:
+        height, width = map(
+            operator.index, value if isinstance(value, (tuple, list)) else [value] * 2
+        )
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be an integer or two integers, not {value!r}") from None
+    if height < minimum or width < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value!r}")
+    return height, width
+
+
+def output_size(
+    op: str,
+    size: Sequence[int],
+    kernel: Sequence[int],
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair,
+    ceil_mode: bool = False,
+) -> Pair:
+    counts = []
+    for length, taps, step, pad, spread in zip(
+        size, kernel, stride, padding, dilation, strict=True
+    ):
+        room = length + 2 * pad - spread * (taps - 1) - 1
+        count = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        if ceil_mode and (count - 1) * step >= length + pad:  # it would start in the padding
+            count -= 1
+        if count < 1 or length < 1 or taps < 1:
+            raise ValueError(
+                f"{op} cannot fit a window of {tuple(kernel)} with padding {padding} and dilation "
+                f"{dilation} into an image of {tuple(size)}"
+            )
+        counts.append(count)
+    return counts[0], counts[1]

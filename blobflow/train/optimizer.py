@@ -1,0 +1,177 @@
+"""What optimizers share: parameter groups, state on the device, and fused updates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..devices.device import Device
+from ..ops import creation, mixed, raw
+from ..ops.dtypes import float64, int64, widened
+from ..ops.kernels import updates
+from ..ops.launch import launch
+from ..ops.tensor import Tensor
+
+# A task updates about this many elements: few enough that the last layers' updates run while
+# backward is still at the first, and enough to be worth a launch.
+BUCKET_ELEMENTS = 2 << 20
+
+
+class Group(dict[str, Any]):
+    """Parameters and their settings. A changed setting goes to the devices at once, as a task."""
+
+    def __init__(self, kind: type[Optimizer], entries: dict[str, Any]) -> None:
+        super().__init__(entries)
+        self.kind = kind
+        self.numbers = kind._numbers(self)
+        self.on_device: dict[Device, Tensor] = {}
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        numbers = self.kind._numbers(self | {key: value})
+        super().__setitem__(key, value)
+        changed = [index for index, old in enumerate(self.numbers) if numbers[index] != old]
+        self.numbers = numbers
+        for device, tensor in self.on_device.items():
+            for index in () if device.closed else changed:
+                raw.copy_into(tensor.detach()[index], numbers[index], "set optimizer setting")
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for key, value in dict(*args, **kwargs).items():
+            self[key] = value
+
+    def settings(self, device: Device) -> Tensor:
+        if device not in self.on_device:
+            self.on_device[device] = creation.tensor(np.array(self.numbers, float64), device)
+        return self.on_device[device]
+
+
+class Optimizer:
+    """`params` are Tensors, or dicts of "params" and the settings that differ for them."""
+
+    _rule: ClassVar[str]
+
+    def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimizer takes an iterable of Tensors, not one Tensor")
+        entries = list(params)
+        if not entries:
+            raise ValueError("the optimizer got no parameters")
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: dict[Tensor, dict[str, Tensor]] = {}
+        for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, group: dict[str, Any]) -> None:
+        params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"a parameter is a Tensor, not {type(param).__name__}")
+            if param._node is not None or not param._layout.dense:
+                raise ValueError(f"a parameter of shape {param.shape} is not a leaf, or has gaps")
+        everything = [*self._parameters(), *params]
+        if len(set(everything)) != len(everything):
+            raise ValueError("the optimizer got the same parameter twice")
+        self.param_groups.append(Group(type(self), self.defaults | group | {"params": params}))
+
+    @property
+    def lr(self) -> float:
+        """The first group's learning rate. Setting it sets that of every group."""
+        return float(self.param_groups[0]["lr"])
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = lr
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for param in self._parameters():
+            if set_to_none:
+                param.grad = None
+            elif param.grad is not None:
+                param.grad.zero_()
+
+    def step(self) -> None:
+        """Update the parameters that have a gradient. It submits, and does not wait."""
+        for group in self.param_groups:
+            for bucket in _buckets(group["params"]):
+                self._update(group, bucket)
+
+    @staticmethod
+    def _numbers(settings: dict[str, Any]) -> list[float]:
+        """The checked settings, as the rule's kernel reads them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
+        """The names of the two per-element states and of the step count; None if unused."""
+        raise NotImplementedError
+
+    def _parameters(self) -> Iterator[Tensor]:
+        return (param for group in self.param_groups for param in group["params"])
+
+    def _update(self, group: Group, bucket: list[tuple[Tensor, Tensor]]) -> None:
+        first, second, steps = self._state_names(group)
+        inputs = [group.settings(bucket[0][0].device)]
+        updated: list[Tensor | None] = []
+        narrow_copies = []
+        for param, grad in bucket:
+            inputs.append(_arranged_like(param, grad))
+            narrow = mixed.narrow_copy(param)
+            if narrow is not None:
+                narrow_copies.append(narrow)
+            updated += (
+                param,
+                first and self._state(param, first, True),
+                second and self._state(param, second, True),
+                steps and self._state(param, steps, False),
+                narrow and narrow.tensor,
+            )  # type: ignore[arg-type]
+        launch(f"{self._rule} update", updates.run, inputs, (), self._rule, updates=updated)
+        for narrow in narrow_copies:
+            narrow.mark_fresh()
+
+    def _state(self, param: Tensor, name: str, per_element: bool) -> Tensor:
+        state = self.state.setdefault(param, {})
+        tensor = state.get(name)
+        # It follows a parameter that was moved or converted.
+        if (
+            tensor is None
+            or tensor.device is not param.device
+            or (per_element and tensor.dtype != widened(param.dtype))
+        ):
+            if per_element:
+                fresh = raw.new_like(param, widened(param.dtype))
+            else:
+                fresh = raw.new(param.device, (), int64)
+            tensor = state[name] = fresh if tensor is None else fresh.copy_(tensor)
+        return tensor
+
+
+def _buckets(params: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
+    """Parameters with their gradients, last layers first, as backward finishes them."""
+    bucket: list[tuple[Tensor, Tensor]] = []
+    elements = 0
+    for param in reversed(params):
+        if (grad := param.grad) is None:
+            continue
+        if bucket and (
+            len(bucket) == updates.SLOTS
+            or elements >= BUCKET_ELEMENTS
+            or param.device is not bucket[0][0].device
+            or param.dtype != bucket[0][0].dtype
+        ):
+            yield bucket
+            bucket, elements = [], 0
+        bucket.append((param, grad))
+        elements += param._layout.size
+    if bucket:
+        yield bucket
+
+
+def _arranged_like(param: Tensor, grad: Tensor) -> Tensor:
+    if grad._layout.dense and grad._layout.order == param._layout.order:
+        return grad
+    return raw.copy_into(raw.new_like(param), grad)

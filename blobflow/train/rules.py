@@ -1,0 +1,98 @@
+"""SGD, Adam and AdamW, with PyTorch's arguments and results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+from .optimizer import Group, Optimizer
+
+
+class SGD(Optimizer):
+    _rule = "sgd"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        settings = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, **settings})
+
+    @staticmethod
+    def _numbers(settings: dict[str, Any]) -> list[float]:
+        names = ("lr", "momentum", "dampening", "weight_decay")
+        numbers = [_number(name, settings[name]) for name in names]
+        if settings["nesterov"] and (settings["momentum"] == 0 or settings["dampening"] != 0):
+            raise ValueError(
+                "nesterov needs a momentum and no dampening, not "
+                f"momentum={settings['momentum']} and dampening={settings['dampening']}"
+            )
+        return [*numbers, float(bool(settings["nesterov"]))]
+
+    @staticmethod
+    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
+        if not group["momentum"]:
+            return None, None, None
+        return "momentum_buffer", None, "step" if group["dampening"] else None
+
+
+class Adam(Optimizer):
+    _rule = "adam"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        )
+
+    @staticmethod
+    def _numbers(settings: dict[str, Any]) -> list[float]:
+        if len(settings["betas"]) != 2:
+            raise ValueError(f"betas must be two numbers, not {settings['betas']!r}")
+        betas = [_number("each of betas", beta, below=1) for beta in settings["betas"]]
+        lr, eps, decay = (_number(name, settings[name]) for name in ("lr", "eps", "weight_decay"))
+        return [lr, *betas, eps, decay, 0.0]
+
+    @staticmethod
+    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
+        return "exp_avg", "exp_avg_sq", "step"
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay)
+
+    @staticmethod
+    def _numbers(settings: dict[str, Any]) -> list[float]:
+        *numbers, decay, _ = Adam._numbers(settings)
+        return [*numbers, 0.0, decay]
+
+
+def _number(name: str, value: Any, below: float = math.inf) -> float:
+    if not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 0 <= float(value) < below:
+        raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
+    return float(value)

@@ -1,0 +1,76 @@
+"""One suite for every device. GPU cases skip without a GPU, unless --require-gpu is given."""
+
+import contextlib
+import functools
+
+import pytest
+
+import blobflow as bf
+
+KINDS = ["cpu", "sim", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu", action="store_true", help="fail GPU cases instead of skipping"
+    )
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        bf.device("cuda:0")
+    except bf.DeviceUnavailableError as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and why_no_gpu():
+        if item.config.getoption("--require-gpu"):
+            pytest.fail(why_no_gpu(), pytrace=False)
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BLOBFLOW_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def make_device():
+    """`make_device(kind, lanes, **options)`. Closing it afterwards raises for unseen failures."""
+    with contextlib.ExitStack() as devices:
+
+        def make(kind, lanes=4, **options):
+            if kind == "cuda":
+                device = bf.CUDA(0, streams=lanes, **options)
+            else:
+                device = {"cpu": bf.CPU, "sim": bf.Simulated}[kind](lanes, **options)
+            devices.callback(device.close)
+            return device
+
+        yield make
+
+
+@pytest.fixture
+def fresh(kind, make_device):
+    """A new device of each kind."""
+    return make_device(kind)
+
+
+@pytest.fixture
+def dev(kind):
+    """The shared device of each kind: much quicker than a new one, for tests of values."""
+    device = bf.device(kind)
+    device.seed(0)
+    bf.manual_seed(0)
+    yield device
+    device.sync()
