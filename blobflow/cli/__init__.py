@@ -1,0 +1,50 @@
+"""The `blobflow` command.
+
+A subcommand is a module with `add_arguments(parser)` and `run(args)`, listed in `_COMMANDS`.
+The first line of its docstring is its help.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import blobflow as bf
+from blobflow.cli import train
+from blobflow.cli.errors import CommandError
+
+_COMMANDS = {"train": train}
+_INTERRUPTED = 130  # what shells report for Ctrl-C
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse would bury the message under the whole usage text.
+        self.exit(2, f"{self.prog}: error: {message} (see '{self.prog} --help')\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    args = _build_parser().parse_args(argv)
+    try:
+        args.run(args)
+    except (CommandError, bf.DeviceUnavailableError) as error:
+        print(f"blobflow {args.command}: error:", *str(error).splitlines(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="blobflow", description="Run tasks in parallel on CPU threads and CUDA streams."
+    )
+    parser.add_argument("--version", action="version", version=f"blobflow {bf.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
