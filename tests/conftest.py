@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 
 import pytest
 
@@ -14,6 +15,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-gpu", action="store_true", help="fail GPU cases instead of skipping"
     )
+    parser.addoption(
+        "--emulate-kernels", action="store_true", help="run our CUDA kernels on the host, as sim"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--emulate-kernels"):
+        importlib.import_module("emulator").install()
 
 
 @functools.cache

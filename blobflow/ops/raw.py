@@ -68,7 +68,7 @@ def contiguous(x: Tensor, dtype: DType | None = None) -> Tensor:
 
 
 def to_nhwc(x: Tensor, dtype: DType | None = None) -> Tensor:
-    """An image batch as the kernels want it: contiguous, with the channels as the last dimension."""
+    """An image batch as the kernels want it: contiguous, with the channels last."""
     return contiguous(permute(x, CHANNELS_LAST), dtype)
 
 

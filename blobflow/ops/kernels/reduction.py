@@ -47,7 +47,7 @@ def _on_cuda(ctx: Any, x: Any, out: Any, kind: str, scale: float, computed: Any)
         indices = ctx.scratch(shape, int64) if wants_index else None
         launch(x, None, partial, indices, False)
         x = partial
-    launch(x, indices, *((None, out) if wants_index else (out, None)), True)
+    launch(x, indices, None if wants_index else out, out if wants_index else None, True)
 
 
 @lru_cache(maxsize=1024)
