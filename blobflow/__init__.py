@@ -9,9 +9,9 @@ from .devices.device import Device
 from .devices.registry import device
 from .devices.simulated import Simulated
 from .layers.parameter import manual_seed
-from .ops.creation import from_blob, full, ones, tensor, zeros
-from .ops.modes import no_grad, precision, set_precision
-from .ops.tensor import Tensor
+from .ops.core.creation import from_blob, full, ones, tensor, zeros
+from .ops.core.modes import no_grad, precision, set_precision
+from .ops.core.tensor import Tensor
 from .scheduler.errors import (
     AccessError,
     BlobflowError,

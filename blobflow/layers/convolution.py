@@ -7,8 +7,8 @@ from typing import Any
 from .. import ops
 from ..devices.arguments import as_count
 from ..ops import Tensor
-from ..ops.convolution import WORKSPACE_LIMIT, make_spec
-from ..ops.windows import PairLike, as_pair
+from ..ops.image.convolution import WORKSPACE_LIMIT, make_spec
+from ..ops.image.windows import PairLike, as_pair
 from . import parameter
 from .module import Module
 

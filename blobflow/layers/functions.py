@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import ops
 from ..ops import Tensor
-from ..ops.windows import PairLike
+from ..ops.image.windows import PairLike
 from .module import Module
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..devices.device import submit_put_off_readers
-from ..ops import movement
+from ..ops.core import movement
+from ..ops.core.modes import no_grad
+from ..ops.core.tensor import Tensor
 from ..ops.dtypes import FLOATS, tensor_dtype
-from ..ops.modes import no_grad
-from ..ops.tensor import Tensor
 from .parameter import Parameter
 
 

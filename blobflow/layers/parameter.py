@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..devices.arguments import Shape, as_seed
-from ..ops import creation, raw
+from ..ops.core import creation, raw
+from ..ops.core.tensor import Tensor
 from ..ops.dtypes import float32
-from ..ops.tensor import Tensor
 
 # On the host, so that a model starts from the same weights whichever device it is made for.
 _generator = np.random.default_rng(0)

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..devices.device import Device
-from ..ops import creation, mixed, raw
+from ..ops.core import creation, mixed, raw
+from ..ops.core.launch import launch
+from ..ops.core.tensor import Tensor
 from ..ops.dtypes import float64, int64, widened
 from ..ops.kernels import updates
-from ..ops.launch import launch
-from ..ops.tensor import Tensor
 
 # A task updates about this many elements: few enough that the last layers' updates run while
 # backward is still at the first, and enough to be worth a launch.

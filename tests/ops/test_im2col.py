@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from blobflow.ops.kernels import im2col
 from blobflow.ops.kernels.conv_spec import ConvSpec
+from blobflow.ops.kernels.portable import im2col
 
 torch = pytest.importorskip("torch")
 

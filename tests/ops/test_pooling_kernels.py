@@ -4,8 +4,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from blobflow.ops.kernels import pooling
-from blobflow.ops.kernels.pooling import PoolSpec
+from blobflow.ops.kernels.portable import pooling
+from blobflow.ops.kernels.portable.pooling import PoolSpec
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from . import elementwise, im2col, libraries, products
+from . import elementwise, libraries, products
 from .conv_spec import ConvSpec
+from .portable import im2col
 
 
 def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
@@ -30,8 +31,8 @@ def filter_gradient(ctx: Any, dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
     """`dw` may be wider than the others."""
     narrow = dw if dw.dtype == x.dtype else ctx.scratch(dw.shape, x.dtype)
     if not (ctx.on_cuda and libraries.conv.filter_gradient(ctx, dy, x, narrow, spec)):
-        im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, narrow, spec)
-    if narrow is not dw:
+        im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, dw, spec)
+    elif narrow is not dw:
         elementwise.copy(ctx, narrow, dw)
 
 

@@ -11,10 +11,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..scheduler.errors import UsageError
-from ..scheduler.origins import locate, user_origin
+from ...scheduler.errors import UsageError
+from ...scheduler.origins import locate, user_origin
+from ..dtypes import FLOATS
 from . import assignment, gradients, raw
-from .dtypes import FLOATS
 from .modes import tracking
 from .tensor import Tensor
 

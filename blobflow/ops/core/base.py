@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..devices.arguments import DType, Shape
-from ..devices.blob import Blob
-from ..devices.device import Device
-from ..devices.storage import Region
+from ...devices.arguments import DType, Shape
+from ...devices.blob import Blob
+from ...devices.device import Device
+from ...devices.storage import Region
 from .launch import region_of
 from .layout import Layout
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..devices.arguments import DType
+from ...devices.arguments import DType
+from ..dtypes import FLOATS, bfloat16, float32, require_float
 from . import raw
-from .dtypes import FLOATS, bfloat16, float32, require_float
 from .modes import current_precision
 from .tensor import Tensor
 

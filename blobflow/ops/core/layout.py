@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.arguments import DType, Shape
+from ...devices.arguments import DType, Shape
 
 Order = tuple[int, ...]  # dimensions from the outermost in memory to the innermost
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.arguments import DType, Shape
-from . import autograd, raw
-from . import layout as layouts
-from .dtypes import FLOATS, float64, int64, tensor_dtype
-from .kernels import reduction
-from .launch import launch
-from .tensor import Tensor
-from .views import as_dim
+from ...devices.arguments import DType, Shape
+from ..core import autograd, raw
+from ..core import layout as layouts
+from ..core.launch import launch
+from ..core.tensor import Tensor
+from ..core.views import as_dim
+from ..dtypes import FLOATS, float64, int64, tensor_dtype
+from ..kernels import reduction
 
 Dims = int | Sequence[int] | None
 

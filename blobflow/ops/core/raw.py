@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..devices.arguments import DType, Shape
-from ..devices.blob import Blob
-from ..devices.device import Device
+from ...devices.arguments import DType, Shape
+from ...devices.blob import Blob
+from ...devices.device import Device
+from ..kernels import elementwise
 from . import layout as layouts
-from .kernels import elementwise
 from .launch import launch, mixed_devices
 from .layout import CHANNELS_FIRST, CHANNELS_LAST, Layout, Order
 from .tensor import Tensor

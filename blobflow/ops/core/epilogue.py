@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ..devices.arguments import DType
-from . import activations, raw
-from .kernels import columns
+import numpy as np
+
+from ...devices.arguments import DType
+from ..kernels import columns
+from . import raw
 from .launch import launch
+from .pointwise import Pointwise
 from .tensor import Tensor
+
+RELU_GRADIENT = Pointwise("relu backward", lambda a, b: np.where(b > 0, a, 0), "b > 0 ? a : 0")
 
 
 def epilogue_backward(
@@ -21,7 +26,7 @@ def epilogue_backward(
     """
     if bias_dtype is None:
         if relu_output is not None:
-            grad = activations.RELU_GRADIENT(grad, relu_output)
+            grad = RELU_GRADIENT(grad, relu_output)
         return grad, lambda: None
     bias_grad = raw.new(grad.device, grad.shape[-1:], bias_dtype)
     if relu_output is not None:

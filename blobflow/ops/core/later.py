@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..devices.device import Device
+from ...devices.device import Device
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..devices.arguments import DType
-from ..devices.blob import Blob
-from ..scheduler.errors import UsageError
+from ...devices.arguments import DType
+from ...devices.blob import Blob
+from ...scheduler.errors import UsageError
+from ..dtypes import FLOATS
 from .base import TensorState
-from .dtypes import FLOATS
 
 
 class Tensor(TensorState):
@@ -228,15 +228,6 @@ class Tensor(TensorState):
         return reductions.mean(self, dim, keepdim)
 
 
-# The ops need the class, and its methods need the ops.
-from . import (  # noqa: E402
-    arithmetic,
-    assignment,
-    autograd,
-    indexing,
-    movement,
-    products,
-    raw,
-    reductions,
-    views,
-)
+# The ops need the class, and its methods need the ops. Loading starts from `math`, in this order.
+from ..math import arithmetic, products, reductions  # noqa: E402, I001
+from . import assignment, autograd, indexing, movement, raw, views  # noqa: E402

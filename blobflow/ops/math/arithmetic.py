@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from . import fusion
-from .pointwise import Operand, Pointwise, dividing, numeric
-from .tensor import Tensor
+from ..core import fusion
+from ..core.pointwise import Operand, Pointwise, dividing, numeric
+from ..core.tensor import Tensor
 
 ADD = Pointwise("add", np.add, "a + b", lambda g: g, lambda g: g)
 SUB = Pointwise("sub", np.subtract, "a - b", lambda g: g, lambda g: -g, typing=numeric)

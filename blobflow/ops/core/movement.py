@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..devices.device import Device
-from ..devices.registry import resolve
+from ...devices.device import Device
+from ...devices.registry import resolve
+from ..dtypes import tensor_dtype
 from . import autograd, raw
-from .dtypes import tensor_dtype
 from .layout import CHANNELS_LAST, packed, permuted
 from .tensor import Tensor
 

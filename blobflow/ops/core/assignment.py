@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..scheduler.errors import UsageError
-from . import arithmetic, autograd, creation, fusion, layout, movement, raw
-from .dtypes import FLOATS
+from ...scheduler.errors import UsageError
+from ..dtypes import FLOATS
+from ..math import arithmetic
+from . import autograd, creation, fusion, layout, movement, raw
 from .modes import tracking
 from .tensor import Tensor
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..devices.arguments import Shape
+from ...devices.arguments import Shape
 from . import autograd, movement, raw
 from . import layout as layouts
 from .base import ViewOf

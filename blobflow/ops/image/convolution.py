@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..devices.arguments import DType, Shape, as_count
-from . import autograd, later, mixed, raw
-from .epilogue import epilogue_backward
-from .kernels import convolution as kernels
-from .kernels.conv_spec import ConvSpec
-from .launch import launch
-from .layout import CHANNELS_LAST, packed
-from .tensor import Tensor
+from ...devices.arguments import DType, Shape, as_count
+from ..core import autograd, later, mixed, raw
+from ..core.epilogue import epilogue_backward
+from ..core.launch import launch
+from ..core.layout import CHANNELS_LAST, packed
+from ..core.tensor import Tensor
+from ..kernels import convolution as kernels
+from ..kernels.conv_spec import ConvSpec
 from .windows import PairLike, as_pair, output_size
 
 PREFERENCES = ("fastest", "limited_workspace", "no_workspace", "autotune")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..devices.arguments import DType
+from ...devices.arguments import DType
+from ..dtypes import FLOATS, as_float, boolean, float64, promote
+from ..kernels import elementwise
 from . import autograd, creation, raw
-from .dtypes import FLOATS, as_float, boolean, float64, promote
-from .kernels import elementwise
 from .launch import launch
 from .layout import Layout, packed
 from .tensor import Tensor

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..devices.blob import Blob
-from ..devices.context import Context
-from ..devices.device import Device
-from ..devices.storage import Region, new_region
+from ...devices.blob import Blob
+from ...devices.context import Context
+from ...devices.device import Device
+from ...devices.storage import Region, new_region
 
 
 def launch(

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from ..devices.arguments import DType
-from . import autograd, later, mixed, raw, views
-from . import layout as layouts
-from .dtypes import FLOATS, promote
-from .epilogue import epilogue_backward
-from .kernels import products as kernels
-from .launch import launch
-from .tensor import Tensor
+from ...devices.arguments import DType
+from ..core import autograd, later, mixed, raw, views
+from ..core import layout as layouts
+from ..core.epilogue import epilogue_backward
+from ..core.launch import launch
+from ..core.tensor import Tensor
+from ..dtypes import FLOATS, promote
+from ..kernels import products as kernels
 
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:

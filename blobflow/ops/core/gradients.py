@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ..devices.device import Device
-from . import arithmetic, later, movement, raw, reductions
+from ...devices.device import Device
+from ..math import arithmetic, reductions
+from . import later, movement, raw
 from .layout import Layout, packed
 from .tensor import Tensor
 

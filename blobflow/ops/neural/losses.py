@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from . import autograd, gradients, later, raw
-from .dtypes import int64, require_float, widened
-from .kernels import cross_entropy as kernels
-from .launch import launch
-from .tensor import Tensor
+from ..core import autograd, gradients, later, raw
+from ..core.launch import launch
+from ..core.tensor import Tensor
+from ..dtypes import int64, require_float, widened
+from ..kernels import cross_entropy as kernels
 
 REDUCTIONS = ("mean", "sum", "none")
 

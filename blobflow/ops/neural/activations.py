@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from . import assignment, fusion
-from .pointwise import Pointwise, numeric
-from .tensor import Tensor
+from ..core import assignment, fusion
+from ..core.epilogue import RELU_GRADIENT
+from ..core.pointwise import Pointwise, numeric
+from ..core.tensor import Tensor
 
-RELU_GRADIENT = Pointwise("relu backward", lambda a, b: np.where(b > 0, a, 0), "b > 0 ? a : 0")
 RELU = Pointwise(
     "relu",
     lambda a: np.maximum(a, 0),

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..devices.arguments import Shape
-from . import autograd, raw
-from .dtypes import int32, require_float, uint8
-from .kernels import pooling_dispatch as kernels
-from .kernels.pooling import PoolSpec
-from .launch import launch
-from .tensor import Tensor
+from ...devices.arguments import Shape
+from ..core import autograd, raw
+from ..core.launch import launch
+from ..core.tensor import Tensor
+from ..dtypes import int32, require_float, uint8
+from ..kernels import pooling as kernels
+from ..kernels.portable.pooling import PoolSpec
 from .windows import PairLike, as_pair, output_size
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..devices import transfers
-from ..devices.arguments import DType, as_shape
-from ..devices.blob import Blob
-from ..devices.device import Device
-from ..devices.registry import resolve
+from ...devices import transfers
+from ...devices.arguments import DType, as_shape
+from ...devices.blob import Blob
+from ...devices.device import Device
+from ...devices.registry import resolve
+from ..dtypes import boolean, float32, float64, int64, tensor_dtype
 from . import movement, raw
-from .dtypes import boolean, float32, float64, int64, tensor_dtype
 from .layout import packed
 from .tensor import Tensor
 
