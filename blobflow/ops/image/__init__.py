@@ -1,6 +1,15 @@
 """Convolution and pooling."""
 
+from ..kernels.nvidia.plan_log import plans as conv_plans
 from .convolution import conv2d
-from .pooling import max_pool2d
+from .pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
+from .transposed import conv_transpose2d
 
-__all__ = ["conv2d", "max_pool2d"]
+__all__ = [
+    "adaptive_avg_pool2d",
+    "avg_pool2d",
+    "conv2d",
+    "conv_plans",
+    "conv_transpose2d",
+    "max_pool2d",
+]

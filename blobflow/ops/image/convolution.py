@@ -1,6 +1,8 @@
-"""Convolution and transposed convolution. Results are stored channels-last."""
+"""Convolution. Results are stored channels-last."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from ...devices.arguments import DType, Shape, as_count
 from ..core import autograd, later, mixed, raw
@@ -10,7 +12,7 @@ from ..core.layout import CHANNELS_LAST, packed
 from ..core.tensor import Tensor
 from ..kernels import convolution as kernels
 from ..kernels.conv_spec import ConvSpec
-from .windows import PairLike, as_pair, output_size
+from .windows import PairLike, as_pair, named_padding, output_size
 
 PREFERENCES = ("fastest", "limited_workspace", "no_workspace", "autotune")
 WORKSPACE_LIMIT = 256 << 20
@@ -27,7 +29,7 @@ def conv2d(
     weight: Tensor,
     bias: Tensor | None = None,
     stride: PairLike = 1,
-    padding: PairLike = 0,
+    padding: PairLike | str = 0,
     dilation: PairLike = 1,
     groups: int = 1,
     *,
@@ -38,15 +40,22 @@ def conv2d(
     raw.check_tensors("conv2d", input)
     raw.check_tensors("conv2d", weight, input, bias)
     dtype, tf32 = mixed.product_settings("conv2d", input=input, weight=weight, bias=bias)
-    spec = make_spec(stride, padding, dilation, groups, prefer, workspace_limit, tf32)
     x, w = input.shape, weight.shape
-    if len(x) != 4 or len(w) != 4 or x[1] != w[1] * groups or w[0] % groups:
+    if isinstance(padding, str):
+        even, extra = named_padding(padding, w[2:] if len(w) == 4 else (1, 1), stride, dilation)
+        plans: dict[str, Any] = {"prefer": prefer, "workspace_limit": workspace_limit}
+        result = conv2d(input, weight, bias, stride, even, dilation, groups, **plans)
+        return result[..., extra[0] :, extra[1] :] if any(extra) else result
+    spec = make_spec(stride, padding, dilation, groups, prefer, workspace_limit, tf32)
+    if len(x) not in (3, 4) or len(w) != 4 or x[-3] != w[1] * groups or w[0] % groups:
         raise ValueError(
             f"conv2d got an input of shape {x} for a weight of shape {w} and groups={groups}"
         )
     if bias is not None and bias.shape != w[:1]:
         raise ValueError(f"conv2d got a bias of shape {bias.shape} for {w[0]} output channels")
-    size = output_size("conv2d", x[2:], w[2:], spec.stride, spec.padding, spec.dilation)
+    size = output_size("conv2d", x[-2:], w[2:], spec.stride, spec.padding, spec.dilation)
+    if len(x) == 3:
+        return _conv2d(input[None], weight, bias, (1, *size, w[0]), dtype, spec, False)[0]
     layout = packed((x[0], w[0], *size), dtype, CHANNELS_LAST)
     arguments = (input, weight, bias, (x[0], *size, w[0]), dtype, spec)
     return later.put_off(_conv2d, input.device, layout, *arguments, relu=False)

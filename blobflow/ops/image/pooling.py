@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ...devices.arguments import Shape
+from collections.abc import Callable, Sequence
+
+from ...devices.arguments import Shape, as_count
 from ..core import autograd, raw
 from ..core.launch import launch
 from ..core.tensor import Tensor
@@ -20,6 +22,8 @@ def max_pool2d(
     dilation: PairLike = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
+    if is_one_image("max_pool2d", input):
+        return max_pool2d(input[None], kernel_size, stride, padding, dilation, ceil_mode)[0]
     spec, shape = plan("max_pool2d", input, kernel_size, stride, padding, dilation, ceil_mode)
     x = raw.to_nhwc(input)
     y = raw.new(x.device, shape, x.dtype)
@@ -35,6 +39,76 @@ def max_pool2d(
     return autograd.attach(raw.from_nhwc(y), "max_pool2d", (input,), backward, taps)
 
 
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: PairLike,
+    stride: PairLike | None = None,
+    padding: PairLike = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    if is_one_image("avg_pool2d", input):
+        window = (kernel_size, stride, padding, ceil_mode)
+        return avg_pool2d(input[None], *window, count_include_pad, divisor_override)[0]
+    spec, shape = plan("avg_pool2d", input, kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override is not None:
+        divisor_override = as_count("divisor_override", divisor_override, -(2**31), 2**31 - 1)
+        if divisor_override == 0:
+            raise ValueError("divisor_override must not be 0")
+    settings = (spec, bool(count_include_pad), divisor_override)
+    return _average(
+        "avg_pool2d", kernels.avg_forward, kernels.avg_backward, input, shape, *settings
+    )
+
+
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """None for the height or the width keeps that of the input."""
+    op = "adaptive_avg_pool2d"
+    if is_one_image(op, input):
+        return adaptive_avg_pool2d(input[None], output_size)[0]
+    batch, channels, *size = input.shape
+    if 0 in size:
+        raise ValueError(f"{op} cannot average over empty images of {tuple(size)}")
+    if isinstance(output_size, (tuple, list)) and len(output_size) == 2:
+        pairs = zip(size, output_size, strict=True)
+        output_size = tuple(old if new is None else new for old, new in pairs)
+    shape = (batch, *as_pair("output_size", output_size, 1), channels)
+    return _average(op, kernels.adaptive_avg_forward, kernels.adaptive_avg_backward, input, shape)
+
+
+def _average(
+    op: str,
+    forward_kernel: Callable[..., None],
+    backward_kernel: Callable[..., None],
+    input: Tensor,
+    shape: Shape,
+    *settings: object,
+) -> Tensor:
+    x = raw.to_nhwc(input)
+    y = raw.new(x.device, shape, x.dtype)
+    launch(op, forward_kernel, (x,), (y,), *settings)
+    input_shape = x.shape
+
+    def backward(grad: Tensor, needs: list[bool]) -> tuple[Tensor]:
+        dx = raw.new(grad.device, input_shape, grad.dtype)
+        launch(f"{op} backward", backward_kernel, (raw.to_nhwc(grad),), (dx,), *settings)
+        return (raw.from_nhwc(dx),)
+
+    return autograd.attach(raw.from_nhwc(y), op, (input,), backward)
+
+
+def is_one_image(op: str, input: Tensor) -> bool:
+    """Check the input of a pooling, and tell whether it lacks the batch dimension."""
+    raw.check_tensors(op, input)
+    require_float(op, input=input)
+    if len(input.shape) not in (3, 4):
+        raise ValueError(
+            f"{op} needs an input of shape (N, C, H, W) or (C, H, W), not {input.shape}"
+        )
+    return len(input.shape) == 3
+
+
 def plan(
     op: str,
     input: Tensor,
@@ -45,10 +119,6 @@ def plan(
     ceil_mode: bool,
 ) -> tuple[PoolSpec, Shape]:
     """The checked settings, and the channels-last shape of the result."""
-    raw.check_tensors(op, input)
-    require_float(op, input=input)
-    if len(input.shape) != 4:
-        raise ValueError(f"{op} needs an input of shape (N, C, H, W), not {input.shape}")
     kernel = as_pair("kernel_size", kernel_size, 1)
     spec = PoolSpec(
         kernel,

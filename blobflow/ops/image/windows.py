@@ -23,6 +23,24 @@ def as_pair(name: str, value: Any, minimum: int) -> Pair:
     return height, width
 
 
+def named_padding(
+    name: str, kernel: Sequence[int], stride: PairLike, dilation: PairLike
+) -> tuple[Pair, Pair]:
+    """The padding for "valid" or "same", and how many first rows and columns it yields too many.
+
+    "same" pads an even window more at the far edge, which cuDNN's fast plans cannot do.
+    """
+    if name == "valid":
+        return (0, 0), (0, 0)
+    if name != "same":
+        raise ValueError(f'padding must be "same", "valid" or integers, not {name!r}')
+    if as_pair("stride", stride, 1) != (1, 1):
+        raise ValueError(f'padding="same" needs a stride of 1, not {stride!r}')
+    spread = as_pair("dilation", dilation, 1)
+    rows, columns = spread[0] * (kernel[0] - 1), spread[1] * (kernel[1] - 1)
+    return ((rows + 1) // 2, (columns + 1) // 2), (rows % 2, columns % 2)
+
+
 def output_size(
     op: str,
     size: Sequence[int],

@@ -11,12 +11,8 @@ from .portable import im2col
 
 
 def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
-    if ctx.on_cuda and bias is not None:
-        cudnn = libraries.conv
-        if cudnn.can_fuse(ctx, x, w, y, spec, relu) and cudnn.forward(
-            ctx, x, w, y, spec, bias, relu
-        ):
-            return
+    if ctx.on_cuda and bias is not None and libraries.conv.forward(ctx, x, w, y, spec, bias, relu):
+        return
     if not (ctx.on_cuda and libraries.conv.forward(ctx, x, w, y, spec)):
         im2col.forward(ctx.xp, _gemm(ctx, spec), x, w, y, spec)
     products.finish(ctx, y, bias, relu)
@@ -25,6 +21,11 @@ def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: b
 def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
     if not (ctx.on_cuda and libraries.conv.data_gradient(ctx, dy, w, dx, spec)):
         im2col.data_gradient(ctx.xp, _gemm(ctx, spec), dy, w, dx, spec)
+
+
+def transposed(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec) -> None:
+    data_gradient(ctx, x, w, y, spec)
+    products.finish(ctx, y, bias, False)
 
 
 def filter_gradient(ctx: Any, dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
