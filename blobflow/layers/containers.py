@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from .module import Module
 
 
-class Sequential(Module):
+class _Ordered(Module):
+    def append(self, module: Module) -> Self:
+        position = len(self)
+        while str(position) in vars(self):  # a slice of a Sequential keeps its numbers
+            position += 1
+        self.add_module(str(position), module)
+        return self
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    def __len__(self) -> int:
+        return len(list(self.children()))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.children()
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self.add_module(list(self.named_children())[operator.index(index)][0], module)
+
+
+class Sequential(_Ordered):
     """Runs its layers in order. They are named by position, or by the keys of one mapping."""
 
     def __init__(self, *layers: Any) -> None:
@@ -16,21 +40,77 @@ class Sequential(Module):
         for name, layer in layers[0].items() if named else enumerate(layers):
             self.add_module(str(name), layer)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, input: Any) -> Any:
         for layer in self.children():
-            x = layer(x)
-        return x
-
-    def append(self, layer: Module) -> Self:
-        self.add_module(str(len(self)), layer)
-        return self
-
-    def __len__(self) -> int:
-        return len(list(self.children()))
-
-    def __iter__(self) -> Iterator[Module]:
-        return self.children()
+            input = layer(input)
+        return input
 
     def __getitem__(self, index: int | slice) -> Any:
         named = list(self.named_children())
         return Sequential(dict(named[index])) if isinstance(index, slice) else named[index][1]
+
+
+class ModuleList(_Ordered):
+    """A list whose modules count as children. Those in a plain list are not found."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+    def insert(self, index: int, module: Module) -> None:
+        modules = list(self.append(module))
+        modules.insert(index, modules.pop())
+        for position, moved in enumerate(modules):
+            self.add_module(str(position), moved)
+
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        modules = list(self)
+        return ModuleList(modules[index]) if isinstance(index, slice) else modules[index]
+
+
+class ModuleDict(Module):
+    """A dict whose modules count as children, in the order of insertion."""
+
+    def __init__(self, modules: Any = None) -> None:
+        self.update(() if modules is None else modules)
+
+    def update(self, modules: Any) -> None:
+        """From a mapping, another ModuleDict, or pairs."""
+        for name, module in dict(modules).items():
+            self[name] = module
+
+    def keys(self) -> Iterable[str]:
+        return dict(self.named_children()).keys()
+
+    def values(self) -> Iterable[Any]:
+        return dict(self.named_children()).values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return dict(self.named_children()).items()
+
+    def pop(self, key: str) -> Any:
+        module = self[key]
+        delattr(self, key)
+        return module
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return vars(self)[key]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def __contains__(self, key: str) -> bool:
+        return isinstance(vars(self).get(key), Module)
+
+    def __len__(self) -> int:
+        return len(list(self.children()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.keys())

@@ -1,0 +1,120 @@
+"""Initial values, as in `torch.nn.init`. Each function fills a Tensor in place and returns it.
+
+The random numbers are drawn on the host, from the generator that `bf.manual_seed` seeds.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..ops import Tensor
+from ..ops.core import raw
+from ..ops.core.modes import no_grad
+from ..ops.dtypes import require_float
+from .parameter import generator
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
+_GAINS = {
+    **dict.fromkeys(("linear", "conv2d", "conv_transpose2d", "sigmoid"), 1.0),
+    "tanh": 5 / 3,
+    "relu": math.sqrt(2),
+    "selu": 3 / 4,
+}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor that makes up for an activation's shrinking. `param` is leaky_relu's slope."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        names = ", ".join([*_GAINS, "leaky_relu"])
+        raise ValueError(f"nonlinearity must be one of {names}, not {nonlinearity!r}")
+    return _GAINS[nonlinearity]
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    raw.check_tensors("constant_", tensor)
+    return _filled(tensor, val)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 1)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    _check("uniform_", tensor)
+    if not a <= b:
+        raise ValueError(f"uniform_ needs a <= b, not a={a} and b={b}")
+    return _filled(tensor, generator().uniform(a, b, tensor.shape))
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    _check("normal_", tensor)
+    if not std >= 0:
+        raise ValueError(f"normal_ needs a std of at least 0, not {std}")
+    return _filled(tensor, generator().normal(mean, std, tensor.shape))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    bound = gain * math.sqrt(6 / sum(_fans("xavier_uniform_", tensor)))
+    return uniform_(tensor, -bound, bound)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
+    return normal_(tensor, 0.0, gain * math.sqrt(2 / sum(_fans("xavier_normal_", tensor))))
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    bound = math.sqrt(3) * _kaiming_std("kaiming_uniform_", tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound)
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Tensor:
+    return normal_(tensor, 0.0, _kaiming_std("kaiming_normal_", tensor, a, mode, nonlinearity))
+
+
+def _kaiming_std(name: str, tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    if mode not in ("fan_in", "fan_out"):
+        raise ValueError(f"mode must be fan_in or fan_out, not {mode!r}")
+    return calculate_gain(nonlinearity, slope) / math.sqrt(_fans(name, tensor)[mode == "fan_out"])
+
+
+def _fans(name: str, tensor: Tensor) -> tuple[int, int]:
+    """How many inputs feed one output, and how many outputs one input feeds."""
+    _check(name, tensor)
+    if tensor.ndim < 2:
+        raise ValueError(f"{name} needs at least 2 dimensions, not shape {tensor.shape}")
+    outputs, inputs, *window = tensor.shape
+    return max(inputs * math.prod(window), 1), max(outputs * math.prod(window), 1)
+
+
+def _check(name: str, tensor: Tensor) -> None:
+    raw.check_tensors(name, tensor)
+    require_float(name, tensor=tensor)
+
+
+def _filled(tensor: Tensor, values: Any) -> Tensor:
+    with no_grad():
+        tensor.copy_(values)
+    return tensor
