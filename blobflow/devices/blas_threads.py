@@ -27,16 +27,22 @@ class BlasThreads:
         counts = [(library, library.get_num_threads()) for library in self.libraries]
         self.saved = [(library, count) for library, count in counts if count != 1]
         for library, _ in self.saved:
-            library.set_num_threads(1)
+            _set_threads(library, 1)
 
     def restore(self) -> None:
         while self.saved:
             library, count = self.saved.pop()
-            library.set_num_threads(count)
+            _set_threads(library, count)
 
     def reset_after_fork(self) -> None:
         self.restore()
         self.activity = Activity(self.limit, self.restore)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # threadpoolctl 3.8 lets only the first thread that asks change OpenBLAS, and silently ignores
+    # the rest. Here any worker may ask, and none may take that right away from the user's thread.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(count)
 
 
 blas_threads = BlasThreads()

@@ -64,7 +64,8 @@ def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> Non
             lane.launches += 1
             activity.enter()
             perform(task, open_context(task, lane))
-            activity.leave(len(queue.ready) > 0 or len(task.successors) > 0)
+            # The last task goes idle before it completes, so that `sync` returns after `on_idle`.
+            activity.leave(queue.pending > 1 and len(queue.ready) + len(task.successors) > 0)
             complete(task, queue)
             continue
         activity.relax()
