@@ -127,7 +127,8 @@ class Launcher:
         return complete(task, None)
 
     def _enqueue(self, task: Task) -> int:
-        lane: DeviceLane = self.by_role[task.role] if task.role else choose(self.compute, task)
+        chosen: Any = self.by_role[task.role] if task.role else choose(self.compute, task)
+        lane: DeviceLane = chosen
         # Newest first: waiting for it often implies the older ones.
         for earlier in reversed(task.predecessors or ()):
             self._follow(lane, earlier)
@@ -232,6 +233,10 @@ class _Body:
     tenants: list[Any]
 
     def __call__(self) -> None:
+        storage: Storage
         for block, nbytes, zeroed in self.tenants:
             self.driver.prepare(block, nbytes, zeroed)
+        for storage, mode in self.task.accesses.items():  # type: ignore[assignment]
+            if mode != READ and storage.pool is self.lane.space and storage.block is not None:
+                storage.written = True
         perform(self.task, open_context(self.task, self.lane))

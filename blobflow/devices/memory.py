@@ -12,7 +12,7 @@ from ..scheduler.task import Resource
 from ..scheduler.terms import Bytes
 
 # Shape, dtype, offset in bytes, and strides in bytes (None: C order).
-Geometry = tuple[tuple[int, ...], Any, int, tuple[int, ...] | None]
+Geometry = tuple[tuple[int, ...], Any, int, "tuple[int, ...] | None"]
 
 CACHED_ARRAYS = 32
 SEARCH_DEPTH = 8
@@ -25,7 +25,7 @@ def host_array(memory: Any, geometry: Any, writable: bool) -> Any:
     shape, dtype, offset, strides = geometry
     array = np.ndarray(shape, dtype, memory, offset, strides)
     if not writable:
-        array.setflags(False)
+        array.setflags(write=False)
     return array
 
 

@@ -16,9 +16,11 @@ cdef class Storage(Resource):
     cdef readonly Pool pool
     cdef public Block block
     cdef Task birth
+    cdef bint written
     cdef public bint orphaned
     cdef public list before_write
 
+    cpdef bint is_blank(self) noexcept
     cdef int ensure_host_block(self, bint zeroed) except -1
 
 

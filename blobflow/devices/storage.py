@@ -24,6 +24,7 @@ class Storage(Resource):
     pool: Pool | None  # None: host memory from NumPy, which frees it with this object
     block: Block | None  # None until first used
     birth: Task | None  # a reader that zeroed the block, which other readers must follow
+    written: bool  # a writer has had its turn on a stream of the Blob's own device
     orphaned: bool  # its Blob is gone
     before_write: list[Any] | None  # weak references to work that was put off and reads this
 
@@ -38,6 +39,10 @@ class Storage(Resource):
             self.ensure_host_block(True)
         assert self.block is not None
         return self.block.array(self.geometry, True)
+
+    def is_blank(self) -> bool:
+        """Whether it reads as zeros, though its memory may be missing or not yet cleared."""
+        return self.block is None if self.space is HOST else not self.written
 
     def ensure_host_block(self, zeroed: bool) -> int:
         if self.block is None:

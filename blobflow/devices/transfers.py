@@ -92,7 +92,6 @@ def _snapshot(device: Device, array: NDArray[Any], dtype: Any) -> Blob:
     device._check_may_submit()
     staging = device._stage(array.shape, dtype)
     np.copyto(staging.storage.array(), array, "unsafe")
-    staging.storage.written = True
     return staging
 
 
@@ -110,11 +109,11 @@ def _submit(device: Device, name: str, source: Blob, target: Blob, role: str | N
 
 
 def _copy(move: Any, source: Storage, target: Storage, ctx: Any) -> None:
-    if source.written:
-        move(target.array(), source.array())
-    else:  # it reads as zeros, and may have no memory yet
+    if source.is_blank():
         target.array().fill(0)
+    else:
+        move(target.array(), source.array())
 
 
 def _read(device: Device, storage: Storage, ctx: None) -> Any:
-    return device._read(storage) if storage.written else np.zeros(*storage.geometry[:2])
+    return np.zeros(*storage.geometry[:2]) if storage.is_blank() else device._read(storage)

@@ -148,7 +148,6 @@ def _mark(task: Task) -> int:
     for resource, mode in task.accesses.items():
         if mode != READ:
             resource.failure = failure
-            resource.written = True
     if failure is not None:
         if task.cancelled:
             queue.cancelled += 1

@@ -4,7 +4,6 @@ cdef class Resource:
     cdef readonly Task writer
     cdef dict readers
     cdef public object failure
-    cdef public bint written
     cdef readonly long long version
     cdef readonly Py_ssize_t users
     cdef object payer

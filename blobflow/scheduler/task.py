@@ -21,7 +21,6 @@ class Resource:
         self.writer: Task | None = None
         self.readers: dict[Task, None] = {}  # since `writer`; ordered, so runs are repeatable
         self.failure: Failure | None = None  # as of the last writer that has had its turn
-        self.written: bool = False  # likewise
         self.version: int = 0  # writers submitted so far
         self.users: int = 0
         self.payer: Any = None  # the queue that `weight` is charged to
