@@ -11,6 +11,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
+Name = str | None  # spelled out in a compiled signature, it would refuse subclasses of str
 
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 
@@ -45,6 +46,12 @@ def as_count(name: str, value: Any, minimum: int = 1, maximum: int = 2**63 - 1) 
     if count > maximum:
         raise ValueError(f"{name} must be at most {maximum}, not {count}")
     return count
+
+
+def as_name(name: Any) -> Name:
+    if name is not None and not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}")
+    return None if name is None else str(name)
 
 
 def as_seed(value: Any) -> int:

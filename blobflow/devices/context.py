@@ -66,7 +66,7 @@ class Context:
 
     @property
     def rng_key(self) -> Any:
-        """The device's seed, and how many random tasks came before: a key for your own generator."""
+        """The device's seed and the count of earlier random tasks: a key for your own generator."""
         self._check_running()
         if self.task.rng_key is None:
             raise AccessError(f"task {self.task.name!r} uses random numbers without rng=True")

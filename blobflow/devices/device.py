@@ -15,10 +15,10 @@ from ..scheduler import engine, lifecycle, waiting
 from ..scheduler.engine import make_ready, submit
 from ..scheduler.queue import Queue
 from ..scheduler.task import Task, declare, new_task
-from ..scheduler.terms import OVERWRITE, READ, WRITE, Mode
+from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
 from . import checking, transfers
-from .arguments import Shape, as_count, as_dtype, as_seed, as_shape
+from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape
 from .blob import Blob, new_blob
 from .context import Context
 from .launcher import Launcher
@@ -66,8 +66,8 @@ class Device:
         writes: Iterable[Any] = (),
         *,
         overwrites: Iterable[Any] = (),
-        name: str | None = None,
-        priority: int = 0,
+        name: Name = None,
+        priority: Count = 0,
         rng: bool = False,
     ) -> Task:
         """Submit `fn(ctx)`, ordered against other tasks by the Blobs or Tensors that it declares.
@@ -84,8 +84,8 @@ class Device:
         writes: Iterable[Any] = (),
         *,
         overwrites: Iterable[Any] = (),
-        name: str | None = None,
-        priority: int = 0,
+        name: Name = None,
+        priority: Count = 0,
         rng: bool = False,
     ) -> Submitted:
         """Like `exec`, but waits for room without blocking the event loop."""
@@ -95,17 +95,17 @@ class Device:
         return self._submit(task, False)
 
     def blob(
-        self, shape: int | Iterable[int], dtype: DTypeLike = "float32", name: str | None = None
+        self, shape: int | Iterable[int], dtype: DTypeLike = "float32", name: Name = None
     ) -> Blob:
         """A Blob that reads as zeros. It gets its memory when it is first used."""
         self._queue.check_usable()
-        return self._new_blob(as_shape(shape), as_dtype(dtype), name)
+        return self._new_blob(as_shape(shape), as_dtype(dtype), as_name(name))
 
-    def upload(self, array: ArrayLike, name: str | None = None) -> Blob:
+    def upload(self, array: ArrayLike, name: Name = None) -> Blob:
         """A Blob with a snapshot of `array`."""
-        return transfers.upload(self, array, name)
+        return transfers.upload(self, array, as_name(name))
 
-    def seed(self, seed: int) -> None:
+    def seed(self, seed: Count) -> None:
         """Restart the random numbers of the tasks submitted from now on."""
         self._seed, self._random_tasks = as_seed(seed), 0
 
@@ -187,8 +187,8 @@ class Device:
             )
         if name is None:
             name = _name_of(fn)
-        elif not isinstance(name, str):
-            raise TypeError(f"name must be a string, not {name!r}")
+        elif type(name) is not str:
+            name = as_name(name)
         if type(priority) is not int or not -(2**31) <= priority < 2**31:
             priority = as_count("priority", priority, -(2**31), 2**31 - 1)
         task: Task = new_task(fn, self._queue, name, priority)
@@ -212,13 +212,12 @@ class Device:
         if wait_for_room and not queue.has_room():
             queue.check_usable()
             waiting.wait_for_room(queue)
-        queue.check_usable()
-        ready = submit(task)
-        if task.rng_key is not None:
+        if task.rng_key is not None:  # first: making a tuple can start a collection, so not atomic
             count = self._random_tasks
             self._random_tasks += 1
             task.rng_key = (self._seed, count)
-        if not ready:
+        queue.check_usable()
+        if not submit(task):
             return task
         if self._launcher is None:
             make_ready(task)
