@@ -138,6 +138,7 @@ class CUDADriver:
 
     def run(self, stream: Stream, body: Callable[[], object]) -> None:
         if runtime.getDevice() == self.ordinal:
+            runtime.setDevice(self.ordinal)  # gives a new thread the context that launches need
             with stream.native:
                 body()
         else:

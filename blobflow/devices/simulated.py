@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import sys
 import threading
@@ -75,6 +76,13 @@ class _Machine:
     """All simulated devices are one machine, so that they can wait for each other's events."""
 
     lock = threading.RLock()  # reentrant for finalizers that run while it is held
+
+    @classmethod
+    def reset_after_fork(cls) -> None:
+        cls.lock = threading.RLock()  # a thread of the parent may have held the old one
+
+
+os.register_at_fork(after_in_child=_Machine.reset_after_fork)
 
 
 class SimulatedDriver:

@@ -30,8 +30,12 @@ class ThreadState:
         Blob half written. The handler is checked each time, since notebooks reset it per cell.
         """
         self.shields += 1
-        if _getsignal(_SIGINT) is _default_handler and get_ident() == main_thread().ident:
-            signal.signal(_SIGINT, _on_interrupt)
+        if _getsignal(_SIGINT) is _default_handler:
+            try:
+                if get_ident() == main_thread().ident:
+                    signal.signal(_SIGINT, _on_interrupt)
+            except KeyboardInterrupt:  # it came just before the handler was in place
+                self.interrupted = True
         return 0
 
     def unshield(self) -> int:
