@@ -1,0 +1,144 @@
+"""Ctrl-C ends any wait or submission, and leaves the scheduler whole."""
+
+import signal
+import sys
+
+import pytest
+from support.processes import run_script
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+def test_every_wait_is_interrupted(kind):
+    process = run_script(
+        """
+        make = {"cpu": bf.CPU, "sim": bf.Simulated, "cuda": bf.CUDA}[sys.argv[1]]
+        device = make(max_pending=2)
+        x = counter(device)
+
+        def interrupt_the_waiter():
+            wait_until(lambda: device._queue.demand > without_a_waiter)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        with held(x):
+            add(x, 1)
+            task = add(x, 1)
+            without_a_waiter = device._queue.demand
+            for wait in (device.sync, task.wait, x.numpy, lambda: add(x, 100)):
+                try:
+                    threading.Thread(target=interrupt_the_waiter).start()
+                    wait()
+                except KeyboardInterrupt:
+                    print("interrupted")
+        add(x, 1)
+        print(value(x))
+        """,
+        kind,
+    )
+    assert process.stdout.split() == ["interrupted"] * 4 + ["3"]
+
+
+def test_interrupts_in_a_tight_loop_lose_and_repeat_nothing(kind):
+    process = run_script(
+        """
+        import random
+        device, chance = bf.device(sys.argv[1]), random.Random(0)
+        x = counter(device)
+        add(x, 1).wait()
+        sys.setswitchinterval(1e-5)
+        for round in range(60):
+            timer = threading.Timer(chance.random() / 500, os.kill, (os.getpid(), signal.SIGINT))
+            try:
+                timer.start()
+                while True:
+                    add(x, 1)
+                    if round % 2:
+                        x.numpy()
+            except KeyboardInterrupt:
+                pass
+            device.sync(TIMEOUT)
+        print(value(x), device.stats()["submitted"])
+        """,
+        kind,
+    )
+    total, submitted = process.stdout.split()
+    assert total == submitted
+
+
+def test_an_interrupt_during_a_launch_comes_after_it():
+    process = run_script("""
+        device = bf.Simulated()
+        x, record = counter(device), device._driver.record
+
+        def interrupted_record(event, stream):
+            signal.raise_signal(signal.SIGINT)
+            record(event, stream)
+
+        device._driver.record = interrupted_record
+        try:
+            add(x, 1)
+        except KeyboardInterrupt:
+            print("interrupted")
+        print(value(x))
+    """)
+    assert process.stdout.split() == ["interrupted", "1"]
+
+
+def test_an_interrupt_while_the_handler_is_being_installed_wedges_nothing():
+    process = run_script("""
+        device = bf.Simulated()
+        x, install = counter(device), signal.signal
+
+        def interrupted_install(number, handler):
+            signal.signal = install
+            signal.raise_signal(signal.SIGINT)
+
+        signal.signal = interrupted_install
+        try:
+            add(x, 1)
+        except KeyboardInterrupt:
+            print("interrupted")
+        add(x, 1).wait(TIMEOUT)
+        print(value(x))
+    """)
+    assert process.stdout.split() == ["interrupted", "2"]
+
+
+def test_queued_work_is_dropped_when_an_interrupt_ends_the_program(kind):
+    process = run_script(
+        """
+        device, gate = bf.device(sys.argv[1]), Gate()
+        x = counter(device)
+        bf.CPU(1).exec(gate, writes=[x])
+        tasks = [device.exec(lambda ctx: print("ran"), writes=[x]) for _ in range(50)]
+
+        def open_once_dropped():
+            wait_until(tasks[-1].done)
+            gate.open()
+
+        threading.Thread(target=open_once_dropped, daemon=True).start()
+        signal.raise_signal(signal.SIGINT)
+        """,
+        kind,
+        status=-signal.SIGINT,
+    )
+    assert process.stdout == ""
+
+
+def test_an_interrupted_with_block_drops_queued_work_and_leaves_a_stuck_task():
+    process = run_script("""
+        from blobflow.scheduler import lifecycle
+        lifecycle.GRACE_SECONDS = MOMENT
+        gate = Gate()
+        try:
+            with bf.CPU(1) as device:
+                device.exec(gate)
+                gate.wait_until_entered()
+                queued = device.exec(nothing)
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            print(queued.state)
+        gate.open()
+    """)
+    assert process.stdout.split() == ["cancelled"]
+    assert "left a running task behind" in process.stderr
