@@ -21,7 +21,7 @@ def update(op: Pointwise, target: Tensor, *others: Operand) -> Tensor:
     """`target = op(target, *others)` in the memory of `target`."""
     if op is arithmetic.ADD and fusion.with_residual(target, others[0], True) is not None:
         return target
-    _check_writable(target)
+    check_writable(target)
     if not autograd.wanted(target, *others):
         return op.into(target, target, *others)
     _, operands, kinds = op.gather((target, *others))
@@ -41,7 +41,7 @@ def accumulate(target: Tensor, term: Tensor) -> None:
 
 def assign(target: Tensor, source: Any) -> Tensor:
     """Fill `target` from a number, an array or a Tensor on any device, with broadcasting."""
-    _check_writable(target)
+    check_writable(target)
     if isinstance(source, np.generic):
         source = source.item()
     if isinstance(source, (int, float)):
@@ -64,7 +64,7 @@ def assign(target: Tensor, source: Any) -> Tensor:
     return target
 
 
-def _check_writable(target: Tensor) -> None:
+def check_writable(target: Tensor) -> None:
     if target._layout.repeats:
         raise ValueError(
             f"elements of this tensor of shape {target.shape} share memory, as after expand, so it "

@@ -70,9 +70,7 @@ def full(
     shape: Sizes, value: float, device: Where = None, dtype: Any = None, requires_grad: bool = False
 ) -> Tensor:
     """Without a dtype, the value decides among float32, int64 and bool."""
-    value = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(value, (int, float)):
-        raise TypeError(f"full takes a number as its value, not {value!r}")
+    value = as_number("full", value)
     if dtype is None:
         dtype = {bool: boolean, int: int64}.get(type(value), float32)
     result = zeros(shape, device=device, dtype=dtype, requires_grad=requires_grad)
@@ -87,6 +85,14 @@ def split_arguments(shape: Sizes, more: tuple[Any, ...], device: Where, dtype: A
     if len(more) > 2:
         raise TypeError(f"after a shape come a device and a dtype, not {more!r}")
     return as_shape(shape), more[0], more[1] if len(more) == 2 else dtype
+
+
+def as_number(op: str, value: Any) -> float:
+    """A Python bool, int or float."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, (int, float)):
+        raise TypeError(f"{op} takes a number, not {type(value).__name__}")
+    return value
 
 
 def check_holds(dtype: DType, value: float) -> None:

@@ -1,25 +1,150 @@
-"""`x[key]` and `x[key] = value`."""
+"""`x[key]` and `x[key] = value`, by NumPy's rules."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import assignment, views
+from ...devices.arguments import Shape
+from ..dtypes import boolean, int64
+from ..kernels.rows import check_range
+from . import assignment, creation, lookup, movement, views
+from . import layout as layouts
 from .tensor import Tensor
+
+_ALL = slice(None)
+
+
+class _Selection(NamedTuple):
+    """A view of the indexed Tensor, and indices for its dimensions from `start` on."""
+
+    view: Tensor
+    start: int
+    indices: list[Any]  # Tensors and NumPy arrays
+    shape: Shape  # of the result
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.indices)
+
+    def places(self) -> Tensor:
+        device, sizes = self.view.device, self.view.shape[self.start : self.stop]
+        places = None
+        for dim, index in enumerate(self.indices):
+            index = (
+                index.to(device) if isinstance(index, Tensor) else creation.tensor(index, device)
+            )
+            step = math.prod(sizes[dim + 1 :])
+            places = lookup.locate(index, sizes[dim], step, places, wraps=True)
+        assert places is not None
+        return places
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
     parts = key if isinstance(key, tuple) else (key,)
-    for part in parts:
-        if not _is_basic(part):
-            raise TypeError(f"a tensor is indexed by integers, slices, None and ..., not {part!r}")
-    return views.basic_index(x, parts)
+    if all(map(_is_basic, parts)):
+        return views.basic_index(x, parts)
+    chosen = _select(*_arrange(x, parts))
+    return lookup.take("index", chosen.view, chosen.places(), chosen.start, chosen.stop)
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    assignment.assign(get_item(x, key), value)
+    parts = key if isinstance(key, tuple) else (key,)
+    if all(map(_is_basic, parts)):
+        assignment.assign(views.basic_index(x, parts), value)
+        return
+    assignment.check_writable(x)
+    view, arrays, adjacent = _arrange(x, parts)
+    single = value._layout.size == 1 if isinstance(value, Tensor) else np.isscalar(value)
+    if single and len(arrays) == 1 and arrays[0][1].dtype == boolean:
+        _fill_by_mask(view, *arrays[0], value)
+        return
+    chosen = _select(view, arrays, adjacent)
+    if np.isscalar(value):
+        value = creation.full((), value, x.device, x.dtype)  # type: ignore[arg-type]
+    elif not isinstance(value, Tensor):
+        value = creation.tensor(value, x.device, x.dtype)
+    while len(value.shape) > len(chosen.shape) and value.shape[0] == 1:
+        value = value.reshape(value.shape[1:])
+    layouts.expanded(value._layout, chosen.shape)
+    values = views.expand(movement.to(value, x.device), chosen.shape)
+    lookup.put(chosen.view, chosen.places(), chosen.start, chosen.stop, values)
+
+
+def _fill_by_mask(view: Tensor, dim: int, mask: Any, value: Any) -> None:
+    """Needs no count of the mask, and so does not wait for it."""
+    mask = mask.to(view.device) if isinstance(mask, Tensor) else creation.tensor(mask, view.device)
+    mask = mask.reshape(*mask.shape, *[1] * (len(view.shape) - dim - len(mask.shape)))
+    view.masked_fill_(mask, value.reshape(()) if isinstance(value, Tensor) else value)
+
+
+def _arrange(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, list[tuple[int, Any]], bool]:
+    """The view that the basic parts give, each array with its dimension there, and whether the
+    arrays stand side by side. Integers count as arrays for that, as in NumPy."""
+    parts = tuple(part if _is_basic(part) else _as_array(part) for part in parts)
+    spare = len(x.shape) - sum(map(_dimensions_used, parts))
+    if spare < 0:
+        raise IndexError(f"too many indices for a tensor of shape {x.shape}")
+    basic: list[Any] = []
+    arrays, positions, dim = [], [], 0
+    for position, part in enumerate(parts):
+        if not (part is None or part is Ellipsis or isinstance(part, slice)):
+            positions.append(position)
+        if _is_basic(part):
+            basic.append(part)
+            dim += spare if part is Ellipsis else not isinstance(part, (int, np.integer))
+            continue
+        if part.dtype == boolean and not part.shape:  # `x[True]` adds a dimension, and masks it
+            basic.append(None)
+            part = part.reshape(1)
+        else:
+            basic += [_ALL] * _dimensions_used(part)
+        arrays.append((dim, part))
+        dim += _dimensions_used(part)
+    view = views.basic_index(x, tuple(basic))
+    for dim, part in arrays:
+        if part.dtype == boolean and part.shape != view.shape[dim : dim + len(part.shape)]:
+            raise IndexError(f"a mask of shape {part.shape} does not fit a tensor of {x.shape}")
+    return view, arrays, positions[-1] - positions[0] + 1 == len(positions)
+
+
+def _select(view: Tensor, arrays: list[tuple[int, Any]], adjacent: bool) -> _Selection:
+    indices: dict[int, Any] = {}
+    for dim, array in arrays:
+        if array.dtype == boolean:
+            indices.update(enumerate(np.nonzero(np.asarray(array)), dim))
+            continue
+        if isinstance(array, np.ndarray):
+            check_range(array, -view.shape[dim], view.shape[dim])
+        indices[dim] = array
+    picked = layouts.broadcast("indexing", *(index.shape for index in indices.values()))
+    start = min(indices)
+    if not adjacent:
+        others = (dim for dim in range(len(view.shape)) if dim not in indices)
+        view, start = views.permute(view, (*indices, *others)), 0
+    shape = (*view.shape[:start], *picked, *view.shape[start + len(indices) :])
+    return _Selection(view, start, list(indices.values()), shape)
+
+
+def _as_array(part: Any) -> Any:
+    array = part if isinstance(part, Tensor) else np.asarray(part)
+    if isinstance(part, (list, tuple, range)) and 0 in array.shape:
+        return np.zeros(array.shape, int64)
+    if array.dtype.kind not in "biu":
+        what = f"an array of {array.dtype}" if array.shape or array is part else repr(part)
+        raise TypeError(
+            f"an index is an integer, a slice, None, ..., or an array of integers or booleans, "
+            f"not {what}"
+        )
+    return array
+
+
+def _dimensions_used(part: Any) -> int:
+    if part is None or part is Ellipsis:
+        return 0
+    return 1 if _is_basic(part) or part.dtype != boolean else len(part.shape)
 
 
 def _is_basic(part: Any) -> bool:

@@ -115,6 +115,13 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
         return None
 
 
+def broadcast(op: str, *shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{op} cannot broadcast shapes {' and '.join(map(str, shapes))}") from None
+
+
 def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """For integers, slices, None and Ellipsis."""
     key = key if any(part is Ellipsis for part in key) else (*key, ...)  # a view, never a scalar

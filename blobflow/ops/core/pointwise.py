@@ -14,7 +14,7 @@ from ..dtypes import FLOATS, as_float, boolean, float64, promote
 from ..kernels import elementwise
 from . import autograd, creation, raw
 from .launch import launch
-from .layout import Layout, packed
+from .layout import Layout, broadcast, packed
 from .tensor import Tensor
 
 Operand = Any  # a Tensor, a number, or a NumPy array
@@ -161,11 +161,7 @@ class Pointwise:
 @lru_cache(maxsize=8192)
 def _plan(op: Pointwise, kinds: tuple[Any, ...]) -> tuple[DType, Layout]:
     tensors = [kind for kind in kinds if isinstance(kind, Layout)]
-    try:
-        shape = np.broadcast_shapes(*(layout.shape for layout in tensors))
-    except ValueError:
-        shapes = " and ".join(str(layout.shape) for layout in tensors)
-        raise ValueError(f"{op.name} cannot broadcast shapes {shapes}") from None
+    shape = broadcast(op.name, *(layout.shape for layout in tensors))
     try:
         computed, dtype = op.typing(promote(*(getattr(kind, "dtype", kind) for kind in kinds)))
     except TypeError as error:

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...devices.arguments import DType
+from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...scheduler.errors import UsageError
 from ..dtypes import FLOATS
 from .base import TensorState
+from .conversions import Conversions
+from .methods import Methods
+from .operators import Operators
 
 
-class Tensor(TensorState):
+class Tensor(TensorState, Operators, Methods, Conversions):
     """Made by `bf.tensor`, `bf.zeros` and ops. Methods that end in `_` work in place."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # makes `array + tensor` come to __radd__
 
     def __init__(self) -> None:
         raise TypeError("make a Tensor with bf.tensor(data) or bf.zeros(shape)")
@@ -32,6 +34,23 @@ class Tensor(TensorState):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    def dim(self) -> int:
+        return len(self.shape)
+
+    @overload
+    def size(self, dim: None = None) -> Shape: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Shape | int:
+        if dim is None:
+            return self.shape
+        if not self.shape:
+            raise ValueError(f"a 0-d tensor has no dimension {dim}")
+        return self.shape[views.as_dim(dim, len(self.shape))]
+
+    def is_floating_point(self) -> bool:
+        return self.dtype in FLOATS
 
     def numel(self) -> int:
         return self._layout.size
@@ -87,6 +106,26 @@ class Tensor(TensorState):
     def detach(self) -> Tensor:
         return raw.alias(self)
 
+    @property
+    def is_leaf(self) -> bool:
+        return autograd.source_of(self) is self or not self.requires_grad
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory outside autograd. Assigning to it copies the values in."""
+        return raw.alias(self)
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        raw.check_tensors("data", values)
+        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
+            raise ValueError(
+                f"data must stay {self.dtype} of shape {self.shape} on {self.device}, not become "
+                f"{values.dtype} of shape {values.shape} on {values.device}"
+            )
+        if values._blob is not self._blob or values._layout.geometry != self._layout.geometry:
+            assignment.assign(raw.alias(self), raw.alias(values))
+
     # The host
 
     def numpy(self) -> NDArray[Any]:
@@ -119,13 +158,46 @@ class Tensor(TensorState):
         yield from self._blob.__await__()
         return self
 
+    def __index__(self) -> int:
+        if self.dtype in FLOATS or self._layout.size != 1:
+            raise TypeError(f"a {self.dtype} tensor of shape {self.shape} is not one integer")
+        return int(self.item())
+
     def __repr__(self) -> str:
-        return f"tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"
+        return printing.describe(self)
+
+    def __format__(self, spec: str) -> str:
+        if self.shape and not spec:
+            return repr(self)
+        return format(self.item(), spec)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: Any = None,
+    ) -> Any:
+        from . import interop
+
+        return interop.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from . import interop
+
+        return interop.dlpack_device(self)
 
     # Copies and views
 
-    def clone(self) -> Tensor:
-        return movement.clone(self)
+    def __copy__(self) -> Any:
+        return copying.shallow(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copying.deep(self, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copying.reduce(self)
 
     def to(self, *targets: Any, device: Any = None, dtype: Any = None) -> Tensor:
         """On another device, in another dtype, or both; itself if nothing changes."""
@@ -137,17 +209,19 @@ class Tensor(TensorState):
     def is_contiguous(self, memory_format: str = "contiguous") -> bool:
         return movement.is_contiguous(self, memory_format)
 
-    def reshape(self, *shape: Any) -> Tensor:
-        return views.reshape(self, *shape)
+    def view_as(self, other: Tensor) -> Tensor:
+        return views.reshape(self, other.shape)
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-        return views.flatten(self, start_dim, end_dim)
+    reshape_as = view_as
 
-    def permute(self, *dims: Any) -> Tensor:
-        return views.permute(self, *dims)
+    def expand_as(self, other: Tensor) -> Tensor:
+        return views.expand(self, other.shape)
 
-    def transpose(self, dim0: int, dim1: int) -> Tensor:
-        return views.transpose(self, dim0, dim1)
+    def flip(self, *dims: Any) -> Tensor:
+        return shaping.flip(self, views.as_sizes(dims))
+
+    def where(self, condition: Tensor, other: Any) -> Tensor:
+        return choice.where(condition, self, other)
 
     def expand(self, *sizes: Any) -> Tensor:
         return views.expand(self, *sizes)
@@ -156,11 +230,18 @@ class Tensor(TensorState):
     def T(self) -> Tensor:
         return views.permute(self, tuple(reversed(range(self.ndim))))
 
+    @property
+    def mT(self) -> Tensor:
+        return views.transpose(self, -2, -1)
+
     def __getitem__(self, key: Any) -> Tensor:
         return indexing.get_item(self, key)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(self.eq(value).any())
 
     # In place
 
@@ -177,57 +258,7 @@ class Tensor(TensorState):
     def zero_(self) -> Tensor:
         return assignment.assign(self, 0)
 
-    def __iadd__(self, other: Any) -> Tensor:
-        return assignment.update(arithmetic.ADD, self, other)
-
-    def __isub__(self, other: Any) -> Tensor:
-        return assignment.update(arithmetic.SUB, self, other)
-
-    def __imul__(self, other: Any) -> Tensor:
-        return assignment.update(arithmetic.MUL, self, other)
-
-    def __itruediv__(self, other: Any) -> Tensor:
-        return assignment.update(arithmetic.DIV, self, other)
-
-    # Arithmetic
-
-    def __add__(self, other: Any) -> Tensor:
-        return arithmetic.add(self, other)
-
-    def __radd__(self, other: Any) -> Tensor:
-        return arithmetic.ADD(other, self)
-
-    def __sub__(self, other: Any) -> Tensor:
-        return arithmetic.SUB(self, other)
-
-    def __rsub__(self, other: Any) -> Tensor:
-        return arithmetic.SUB(other, self)
-
-    def __mul__(self, other: Any) -> Tensor:
-        return arithmetic.MUL(self, other)
-
-    def __rmul__(self, other: Any) -> Tensor:
-        return arithmetic.MUL(other, self)
-
-    def __truediv__(self, other: Any) -> Tensor:
-        return arithmetic.DIV(self, other)
-
-    def __rtruediv__(self, other: Any) -> Tensor:
-        return arithmetic.DIV(other, self)
-
-    def __neg__(self) -> Tensor:
-        return arithmetic.NEG(self)
-
-    def __matmul__(self, other: Tensor) -> Tensor:
-        return products.matmul(self, other)
-
-    def sum(self, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-        return reductions.sum(self, dim, keepdim, dtype=dtype)
-
-    def mean(self, dim: Any = None, keepdim: bool = False) -> Tensor:
-        return reductions.mean(self, dim, keepdim)
-
 
 # The ops need the class, and its methods need the ops. Loading starts from `math`, in this order.
-from ..math import arithmetic, products, reductions  # noqa: E402, I001
-from . import assignment, autograd, indexing, movement, raw, views  # noqa: E402
+from ..math import choice, shaping  # noqa: E402, I001
+from . import assignment, autograd, copying, indexing, movement, printing, raw, views  # noqa: E402

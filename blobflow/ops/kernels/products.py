@@ -15,18 +15,27 @@ _RELU = elementwise.Formula(lambda a: np.maximum(a, 0), "a < 0 ? 0 : a")
 _BIAS_RELU = elementwise.Formula(lambda a, b: np.maximum(a + b, 0), "a + b < 0 ? 0 : a + b")
 
 
-def gemm(ctx: Any, a: Any, b: Any, out: Any, tf32: bool = False) -> None:
-    """`a` and `b` have one dtype and the batch shape of `out`, which may be wider than they."""
+def gemm(
+    ctx: Any, a: Any, b: Any, out: Any, tf32: bool = False, alpha: float = 1.0, beta: float = 0.0
+) -> None:
+    """`out = alpha * a @ b + beta * out`; for integers, the product alone.
+
+    `a` and `b` have one dtype and the batch shape of `out`, which may be wider than they.
+    """
     if not ctx.on_cuda:
         computed = widened(a.dtype)
         a, b = a.astype(computed, copy=False), b.astype(computed, copy=False)
         with np.errstate(all="ignore"):
-            if out.dtype == computed:
+            if beta:
+                out[...] = alpha * (a @ b) + beta * out.astype(computed, copy=False)
+            elif alpha != 1:
+                out[...] = alpha * (a @ b)
+            elif out.dtype == computed:
                 np.matmul(a, b, out=out)
             else:
                 out[...] = a @ b
     elif a.dtype in FLOATS:
-        libraries.blas.gemm(ctx, a, b, out, tf32=tf32)
+        libraries.blas.gemm(ctx, a, b, out, alpha=alpha, beta=beta, tf32=tf32)
     else:
         _integer_gemm(ctx, a, b, out)
 

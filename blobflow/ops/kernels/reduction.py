@@ -52,12 +52,12 @@ def _on_cuda(ctx: Any, x: Any, out: Any, kind: str, scale: float, computed: Any)
 
 @lru_cache(maxsize=1024)
 def _shape_of_launch(outer: int, length: int, inner: int) -> tuple[int, int, int, int]:
-    across = min(32, _power_of_two(inner))
-    down = min(THREADS // across, _power_of_two(ceil_div(length, 4)))
+    across = min(32, power_of_two(inner))
+    down = min(THREADS // across, power_of_two(ceil_div(length, 4)))
     blocks = ceil_div(inner, across) * ceil_div(outer, THREADS // (across * down))
     parts = max(1, min(WANTED_BLOCKS // max(blocks, 1), length // (16 * down)))
     return across, down, blocks, parts
 
 
-def _power_of_two(at_least: int) -> int:
+def power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()

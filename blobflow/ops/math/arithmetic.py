@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..core import fusion
+from ..core import assignment, fusion, raw
 from ..core.pointwise import Operand, Pointwise, dividing, numeric
 from ..core.tensor import Tensor
 
@@ -13,6 +13,22 @@ SUB = Pointwise("sub", np.subtract, "a - b", lambda g: g, lambda g: -g, typing=n
 MUL = Pointwise("mul", np.multiply, "a * b", lambda g, b: g * b, lambda g, a: g * a)
 DIV = Pointwise(
     "div", np.divide, "a / b", lambda g, b: g / b, lambda g, b, y: -g * y / b, typing=dividing
+)
+FLOOR_DIVIDE = Pointwise(
+    "floor_divide",
+    np.floor_divide,
+    "floor_divide(a, b)",
+    lambda g: raw.new_like(g),
+    lambda g: raw.new_like(g),
+    typing=numeric,
+)
+REMAINDER = Pointwise(
+    "remainder",
+    np.remainder,
+    "modulo(a, b)",
+    lambda g: g,
+    lambda g, a, b: -g * floor_divide(a, b),
+    typing=numeric,
 )
 NEG = Pointwise("neg", np.negative, "-a", lambda g: -g, typing=numeric)
 
@@ -38,5 +54,31 @@ def div(input: Operand, other: Operand) -> Tensor:
     return DIV(input, other)
 
 
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """Integers divided by zero give 0."""
+    return FLOOR_DIVIDE(input, other)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """With the sign of `other`, as Python's `%`."""
+    return REMAINDER(input, other)
+
+
 def neg(input: Tensor) -> Tensor:
     return NEG(input)
+
+
+def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    return assignment.update(ADD, input, other if alpha == 1 else other * alpha)
+
+
+def sub_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
+    return assignment.update(SUB, input, other if alpha == 1 else other * alpha)
+
+
+def mul_(input: Tensor, other: Operand) -> Tensor:
+    return assignment.update(MUL, input, other)
+
+
+def div_(input: Tensor, other: Operand) -> Tensor:
+    return assignment.update(DIV, input, other)

@@ -51,6 +51,35 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return autograd.attach(result, "matmul", (input, other), backward, *saved)
 
 
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    _check_dimensions("mm", 2, input, mat2)
+    return matmul(input, mat2)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    _check_dimensions("bmm", 3, input, mat2)
+    if len(input) != len(mat2):
+        raise ValueError(f"bmm needs equal batches, not shapes {input.shape} and {mat2.shape}")
+    return matmul(input, mat2)
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    _check_dimensions("dot", 1, input, tensor)
+    return matmul(input, tensor)
+
+
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    _check_dimensions("outer", 1, input, vec2)
+    return views.reshape(input, (len(input), 1)) * vec2
+
+
+def _check_dimensions(op: str, ndim: int, a: Tensor, b: Tensor) -> None:
+    raw.check_tensors(op, a)
+    raw.check_tensors(op, b, a)
+    if len(a.shape) != ndim or len(b.shape) != ndim:
+        raise ValueError(f"{op} needs two {ndim}-d tensors, not shapes {a.shape} and {b.shape}")
+
+
 def product(name: str, a: Tensor, b: Tensor, dtype: DType, tf32: bool) -> Tensor:
     """A batched product outside autograd. Transposed operands are not copied."""
     batch = a.shape[:-2]

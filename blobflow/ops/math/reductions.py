@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...devices.arguments import DType, Shape
-from ..core import autograd, raw
+from ..core import autograd, lookup, raw
 from ..core import layout as layouts
 from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..core.views import as_dim
 from ..dtypes import FLOATS, float64, int64, tensor_dtype
-from ..kernels import reduction
+from ..kernels import reduction, sequences
 
 Dims = int | Sequence[int] | None
 
@@ -64,16 +64,20 @@ def spread(grad: Tensor, shape: Shape, dims: Shape) -> Tensor:
     return raw.over(kept._blob, layouts.expanded(kept._layout, shape))
 
 
+def accumulating(x: Tensor, dtype: Any) -> tuple[Tensor, DType]:
+    """The input and the dtype of a sum or product: the one asked for, or for integers 64 bits."""
+    if dtype is not None:
+        x = x.to(tensor_dtype(dtype))
+    elif x.dtype not in FLOATS:
+        return x, np.dtype(np.uint64) if x.dtype.kind == "u" else int64
+    return x, x.dtype
+
+
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     raw.check_tensors("sum", input)
-    if dtype is not None:
-        input = input.to(tensor_dtype(dtype))
-    elif input.dtype in FLOATS:
-        dtype = input.dtype
-    else:
-        dtype = np.uint64 if input.dtype.kind == "u" else int64
     shape, dims = input.shape, as_dims(dim, len(input.shape))
-    result = reduce("sum", "sum", input, dims, keepdim, tensor_dtype(dtype))
+    input, dtype = accumulating(input, dtype)
+    result = reduce("sum", "sum", input, dims, keepdim, dtype)
     return autograd.attach(result, "sum", (input,), lambda grad, _: (spread(grad, shape, dims),))
 
 
@@ -87,6 +91,22 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return autograd.attach(
         result, "mean", (input,), lambda grad, _: (spread(grad * scale, shape, dims),)
     )
+
+
+def cumsum(input: Tensor, dim: int, *, dtype: Any = None) -> Tensor:
+    raw.check_tensors("cumsum", input)
+    dim = as_dim(dim, len(input.shape))
+    sizes = lookup.three_sizes(input.shape, dim, dim + 1)
+    input, dtype = accumulating(input, dtype)
+
+    def running(x: Tensor, backwards: bool) -> Tensor:
+        result = raw.new(x.device, x.shape, dtype)
+        source, target = raw.reshape(raw.contiguous(x), sizes), raw.reshape(result, sizes)
+        launch("cumsum", sequences.running_sum, (source,), (target,), backwards)
+        return result
+
+    result = running(input, False)
+    return autograd.attach(result, "cumsum", (input,), lambda grad, _: (running(grad, True),))
 
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:

@@ -9,8 +9,9 @@ template <class X> INLINE X power(X base, X exponent) {
   if constexpr (is_float<X>::value) {
     return pow(base, exponent);
   } else {
+    if (exponent < 0) return base == 1 || base == X(-1) ? (exponent & 1 ? base : X(1)) : X(0);
     X result = 1;
-    for (i64 rest = exponent; rest > 0; rest >>= 1, base *= base)
+    for (u64 rest = exponent; rest > 0; rest >>= 1, base *= base)
       if (rest & 1) result *= base;
     return result;
   }
@@ -25,6 +26,10 @@ template <class X> INLINE X modulo(X a, X b) {
 }
 
 template <class X> INLINE X floor_divide(X a, X b) {
-  if constexpr (is_float<X>::value) return b == 0 ? a / b : rint((a - modulo(a, b)) / b);
-  else return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+  if constexpr (is_float<X>::value) {
+    X rest = fmod(a, b);
+    return b == 0 ? a / b : rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+  } else {
+    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+  }
 }

@@ -1,0 +1,54 @@
+// Moves rows between a table (outer, length, inner) and a selection (outer, count, inner).
+// `keys` are place * count + position, sorted, with those that name no row at the end.
+
+constexpr int THREADS = 256;
+
+INLINE i64 first_at_least(const u64* keys, i64 low, i64 high, u64 bound) {
+  while (low < high) {
+    i64 middle = (low + high) / 2;
+    if (keys[middle] < bound) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+KERNEL take(const T* table, const i64* places, T* out, i64 size, i64 count, i64 length, i64 inner) {
+  i64 at = i64(blockIdx.x) * THREADS + threadIdx.x;
+  if (at >= size) return;
+  i64 row = at / inner, o = row / count, place = places[row - o * count];
+  if (u64(place) < u64(length)) out[at] = table[(o * length + place) * inner + at - row * inner];
+  else out[at] = cast<T>(FLOATING ? NOT_A_NUMBER : 0.f);
+}
+
+KERNEL put(const T* rows, const u64* keys, T* table, i64 size, i64 count, i64 length, i64 inner) {
+  i64 at = i64(blockIdx.x) * THREADS + threadIdx.x;
+  if (at >= size) return;
+  i64 i = at % inner, n = at / inner % count, o = at / inner / count;
+  u64 place = keys[n] / count;
+  if (place >= u64(length) || (n + 1 < count && keys[n + 1] / count == place)) return;
+  table[(o * length + place) * inner + i] = rows[(o * count + keys[n] % count) * inner + i];
+}
+
+// threadIdx.x picks an element of the table, and the threads along y share its terms.
+KERNEL BOUNDS(THREADS) add_up(const T* rows, const u64* keys, T* table, i64 size, i64 count,
+                              i64 length, i64 inner) {
+  __shared__ A parts[THREADS];
+  i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  A total = 0;
+  if (at < size) {
+    i64 row = at / inner, o = row / length;
+    u64 lowest = (row - o * length) * count;
+    i64 begin = first_at_least(keys, 0, count, lowest);
+    if (begin < count && keys[begin] < lowest + count) {
+      i64 end = first_at_least(keys, begin, count, lowest + count);
+      const T* column = rows + o * count * inner + (at - row * inner);
+      _Pragma("unroll 4") for (i64 n = begin + threadIdx.y; n < end; n += blockDim.y)
+        total += cast<A>(column[(keys[n] - lowest) * inner]);
+    }
+  }
+  parts[threadIdx.y * blockDim.x + threadIdx.x] = total;
+  __syncthreads();
+  if (at >= size || threadIdx.y) return;
+  for (int other = 1; other < blockDim.y; ++other) total += parts[other * blockDim.x + threadIdx.x];
+  table[at] = cast<T>(total);
+}

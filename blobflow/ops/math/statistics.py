@@ -1,0 +1,134 @@
+"""Reductions that are built from others. 16-bit floats go through float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..core import autograd, raw
+from ..core.pointwise import Pointwise
+from ..core.tensor import Tensor
+from ..dtypes import FLOATS, boolean, float64, widened
+from . import choice, extremes, reductions
+from .reductions import Dims, spread
+
+# The true slope at 0 is infinite, and would turn the gradient of a zero vector's norm into NaN.
+_ROOT = Pointwise(
+    "root",
+    lambda a, b: a ** (1 / b),
+    "b == 2 ? sqrt(a) : pow(a, 1 / b)",
+    lambda g, a, b, y: choice.where(a == 0, 0, g * y / (a * b)),
+    None,
+)
+_FINITE_OR_ZERO = Pointwise(
+    "finite or zero", lambda a: np.where(np.isfinite(a), a, 0), "a - a == 0 ? a : 0"
+)
+
+
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    raw.check_tensors("any", input)
+    dims = reductions.as_dims(dim, len(input.shape))
+    return reductions.reduce("any", "sum", input, dims, keepdim, boolean)
+
+
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    raw.check_tensors("all", input)
+    dims = reductions.as_dims(dim, len(input.shape))
+    return reductions.reduce("all", "prod", input, dims, keepdim, boolean)
+
+
+def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    raw.check_tensors("prod", input)
+    dims = reductions.as_dims(dim, len(input.shape))
+    input, dtype = reductions.accumulating(input, dtype)
+
+    def backward(grad: Tensor, needs: list[bool], x: Tensor) -> tuple[Tensor]:
+        # The product of the others, without dividing by zero.
+        is_zero, wide = x == 0, widened(x.dtype)
+        factors = x.masked_fill(is_zero, 1)
+        zeros = reductions.reduce("count", "sum", is_zero, dims, True, wide)
+        others = reductions.reduce("prod", "prod", factors, dims, True, wide) / factors
+        return (choice.where(zeros == is_zero, others, 0) * spread(grad, x.shape, dims),)
+
+    result = reductions.reduce("prod", "prod", input, dims, keepdim, dtype)
+    return autograd.attach(result, "prod", (input,), backward, input)
+
+
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Divides by the count less `correction`, which is 1 unless `unbiased` is False."""
+    return _like(_variance("var", input, dim, unbiased, keepdim, correction), input)
+
+
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    return _like(_ROOT(_variance("std", input, dim, unbiased, keepdim, correction), 2), input)
+
+
+def _variance(
+    op: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> Tensor:
+    raw.check_tensors(op, x)
+    if isinstance(dim, bool):  # `x.var(False)`
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None or unbiased else 0
+    elif unbiased is not None:
+        raise ValueError(f"{op} takes unbiased={unbiased} or correction={correction}, not both")
+    dims = reductions.as_dims(dim, len(x.shape))
+    freedom = max(math.prod(x.shape[each] for each in dims) - correction, 0)
+    x = _wide(x)
+    return (x - x.mean(dims, True)).square().sum(dims, keepdim) / freedom
+
+
+def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    raw.check_tensors("logsumexp", input)
+    dims = reductions.as_dims(dim, len(input.shape))
+    x = _wide(input)
+    if not x.numel():
+        return _like(x.sum(dims, keepdim).log(), input)
+    shift = _FINITE_OR_ZERO(extremes.amax(x.detach(), dims, True))
+    total = (x - shift).exp().sum(dims, keepdim)
+    return _like(total.log() + shift.reshape(total.shape), input)
+
+
+def norm(
+    input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of the elements as one vector. "fro" is 2."""
+    raw.check_tensors("norm", input)
+    order = 2 if p is None or p == "fro" else p
+    if not isinstance(order, (int, float)):
+        raise ValueError(f'norm takes a number or "fro" as p, not {p!r}')
+    dims = reductions.as_dims(dim, len(input.shape))
+    x = _wide(input)
+    if math.isinf(order):
+        result = (extremes.amax if order > 0 else extremes.amin)(x.abs(), dims, keepdim)
+    elif order in (0, 1):
+        result = (x != 0 if order == 0 else x.abs()).sum(dims, keepdim)
+    else:
+        result = _ROOT((x if order == 2 else x.abs()).pow(order).sum(dims, keepdim), order)
+    return _like(result, input)
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(widened(x.dtype) if x.dtype in FLOATS else float64)
+
+
+def _like(result: Tensor, x: Tensor) -> Tensor:
+    return result.to(x.dtype if x.dtype in FLOATS else float64)
