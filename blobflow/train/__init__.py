@@ -1,6 +1,7 @@
-"""Training: optimizers."""
+"""Training: optimizers and gradient clipping."""
 
+from .clipping import clip_grad_norm_
 from .optimizer import Optimizer
 from .rules import SGD, Adam, AdamW
 
-__all__ = ["SGD", "Adam", "AdamW", "Optimizer"]
+__all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm_"]

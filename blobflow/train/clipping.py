@@ -1,0 +1,61 @@
+"""Gradient clipping by norm."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..devices.device import Device
+from ..ops.core import creation, raw
+from ..ops.core.launch import launch
+from ..ops.core.pointwise import Pointwise
+from ..ops.core.tensor import Tensor
+from ..ops.dtypes import float32, float64
+from ..ops.kernels import clipping
+
+_ROOT = Pointwise("gradient norm", np.power, "pow(a, b)")
+_LARGER = Pointwise("gradient maximum", np.maximum, "a > b || a != a ? a : b")
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float | str = 2.0
+) -> Tensor:
+    """Scale the gradients in place so that their joint norm is at most `max_norm`.
+
+    Returns the norm before clipping, on the first gradient's device. It does not wait.
+    """
+    max_norm, power = float(max_norm), float(norm_type)
+    if not (max_norm >= 0 and power > 0):
+        raise ValueError(
+            f"clipping needs max_norm >= 0 and norm_type > 0, not {max_norm} and {norm_type}"
+        )
+    groups = _gradients_by_device([parameters] if isinstance(parameters, Tensor) else parameters)
+    if not groups:
+        return creation.zeros(())
+    sums = [raw.new(device, (), float64) for device in groups]
+    for grads, result in zip(groups.values(), sums, strict=True):
+        launch("gradient powers", clipping.power_sum, grads, (result,), power)
+    total, home = sums[0], sums[0].device
+    for other in sums[1:]:
+        total = _LARGER(total, other.to(home)) if power == math.inf else total + other.to(home)
+    is_wide = any(grad.dtype == float64 for grads in groups.values() for grad in grads)
+    norm = raw.new(home, (), float64 if is_wide else float32)
+    _ROOT.into(norm, total, 1.0 if power == math.inf else 1 / power)
+    for device, grads in groups.items():
+        launch("clip gradients", clipping.scale, (norm.to(device),), (), max_norm, updates=grads)
+    return norm
+
+
+def _gradients_by_device(parameters: Iterable[Tensor]) -> dict[Device, list[Tensor]]:
+    listed = list(parameters)
+    for param in listed:
+        raw.check_tensors("clip_grad_norm_", param)
+    groups: dict[Device, list[Tensor]] = {}
+    for param in {id(param): param for param in listed}.values():
+        if (grad := param.grad) is not None:
+            if not grad._layout.dense:
+                grad = param.grad = raw.copy_into(raw.new_like(param), grad)
+            groups.setdefault(grad.device, []).append(grad)
+    return groups
