@@ -67,6 +67,8 @@ class StandInContext:
         return self._workspace
 
     def scratch(self, shape, dtype):
+        if dtype == "uint8":  # autotune's own workspace
+            return self.workspace(*shape)
         self.scratch_arrays.append(self.blank(shape, dtype))
         return self.scratch_arrays[-1]
 

@@ -105,14 +105,26 @@ def test_memory_error_when_no_workspace_can_be_had():
 def test_autotune_stays_inside_the_limit_and_reports_every_time():
     card = FakeCard()
     choice = card.tune(limit=100)
-    assert (choice.plan.name, choice.from_disk) == ("compiled", False)
+    assert (choice.plan.name, choice.from_disk) == ("small", False)
     assert max(card.requests) == 100
     assert choice.measurements == (
-        Measurement("compiled", 50, 2.0),
         Measurement("small", 10, 2.5),
         Measurement("medium", 100, 3.0),
         Measurement("none", 0, 9.0),
     )
+
+
+def test_autotune_compiles_only_if_no_other_plan_runs():
+    compiled = [FakePlan(name, 0, time, True) for name, time in (("slow", 2.0), ("quick", 1.0))]
+    card = FakeCard(*compiled, FakePlan("ready", 0, 5.0))
+    assert (card.tune().plan.name, card.built()) == ("ready", ["ready"])
+    assert FakeCard(*compiled, FakePlan("fails", 0, None)).tune(key="other").plan.name == "quick"
+
+
+def test_autotune_times_only_the_first_twelve_usable_plans():
+    card = FakeCard(*(FakePlan(str(index), 9 * (index % 2), 99.0 - index) for index in range(40)))
+    assert card.tune(limit=8).plan.name == "22"
+    assert (len(card.timed), card.built()[-1]) == (12, "22")
 
 
 def test_autotune_skips_repeats_and_plans_that_do_not_run():

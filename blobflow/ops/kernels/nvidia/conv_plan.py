@@ -14,6 +14,7 @@ from .conv_problem import ConvProblem, Direction, Shape
 from .frontend import Plan
 from .plan_choice import Choice, Chooser
 from .staging import noise
+from .tuning_context import TuningContext
 
 _log = logging.getLogger(__name__)
 
@@ -63,8 +64,12 @@ def _choose(
             return chooser.without_workspace(f"the {direction} pass of {shapes}")
         case "autotune":
             key = f"{direction} {problem} within {limit} bytes on {_platform(ctx.ordinal)}"
-            make_timer = functools.partial(_make_timer, ctx, problem, direction, dtype)
-            return Chooser(offer, ctx.workspace).tuned(limit, key, make_timer)
+            tuning = TuningContext(ctx)
+            make_timer = functools.partial(_make_timer, tuning, problem, direction, dtype)
+            choice = Chooser(offer, tuning.workspace).tuned(limit, key, make_timer)
+            if choice is not None and not choice.from_disk:
+                tuning.release()
+            return choice
     raise ValueError(f"unknown convolution preference {prefer!r}")
 
 

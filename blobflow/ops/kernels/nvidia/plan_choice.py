@@ -8,6 +8,9 @@ from typing import Generic, Protocol, TypeVar
 from . import plan_cache
 from .plan_log import Measurement
 
+# A search costs tens of milliseconds a plan, and a network has over a hundred problems.
+MOST_TIMED = 12
+
 
 class Candidate(Protocol):
     """A plan that cuDNN has proposed, but perhaps cannot build."""
@@ -85,7 +88,8 @@ class Chooser(Generic[C]):
         """The fastest plan within `limit` bytes, as remembered on disk or else as measured now.
 
         `make_timer` allocates the data to tune on. Its result gives the seconds that a plan
-        takes, or None for a plan that fails to run.
+        takes, or None for a plan that fails to run. Only the first `MOST_TIMED` plans that run
+        are timed, and those that need compiling only if there are no others.
         """
         if choice := self._recall(limit, cache_key):
             return choice
@@ -116,11 +120,18 @@ class Chooser(Generic[C]):
         self, limit: int, timer: Callable[[C], float | None]
     ) -> Iterator[tuple[float, C]]:
         seen: set[str] = set()  # the lists of two heuristics overlap
-        for plan in self._offer(limit):
-            if plan.name not in seen and self._usable(plan, limit):
-                seen.add(plan.name)
-                if (seconds := timer(plan)) is not None:
-                    yield float(seconds), plan
+        timed, may_compile = 0, True
+        for plan in _precompiled_first(self._offer(limit)):
+            if plan.needs_compiling and not may_compile:
+                return
+            if plan.name in seen or not self._usable(plan, limit):
+                continue
+            seen.add(plan.name)
+            if (seconds := timer(plan)) is not None:
+                yield float(seconds), plan
+                timed, may_compile = timed + 1, plan.needs_compiling
+                if timed == MOST_TIMED:
+                    return
 
     def _usable(self, plan: C, limit: int | None) -> bool:
         if not plan.build():

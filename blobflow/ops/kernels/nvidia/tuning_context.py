@@ -1,0 +1,31 @@
+"""A context whose workspace lasts for one autotune search."""
+
+from typing import Any
+
+import cupy
+
+from .context import Array, Context
+
+
+class TuningContext:
+    """A stream's own workspace never shrinks, so it would keep the size of the greediest loser."""
+
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
+        self._workspace: Array | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ctx, name)
+
+    def workspace(self, nbytes: int, /) -> Array:
+        if self._workspace is not None and self._workspace.size < nbytes:
+            self.release()  # first, or the two together could pass the limit
+        if self._workspace is None:
+            self._workspace = self._ctx.scratch((nbytes,), "uint8")
+        return self._workspace
+
+    def release(self) -> None:
+        """Give the workspace and all other unused scratch memory of the stream back to the card."""
+        self._workspace = None
+        self._ctx.stream.synchronize()
+        cupy.get_default_memory_pool().free_all_blocks(self._ctx.stream)
