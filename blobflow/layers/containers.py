@@ -101,6 +101,8 @@ class ModuleDict(Module):
         return vars(self)[key]
 
     def __setitem__(self, key: str, module: Module) -> None:
+        if key not in self and hasattr(self, key):
+            raise ValueError(f"{key!r} cannot be a key, since a ModuleDict has that attribute")
         self.add_module(key, module)
 
     def __delitem__(self, key: str) -> None:

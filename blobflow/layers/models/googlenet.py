@@ -74,5 +74,5 @@ class GoogLeNet(Module):
         x = self.inception4c(self.inception4b(self.inception4a(x)))
         x = self.maxpool4(self.inception4e(self.inception4d(x)))
         x = self.avgpool(self.inception5b(self.inception5a(x)))
-        x = self.fc(self.dropout(ops.flatten(x, 1)))
-        return x
+        logits: Tensor = self.fc(self.dropout(ops.flatten(x, 1)))
+        return logits

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ... import ops
 from ...ops import Tensor
 from .. import (
@@ -35,12 +37,11 @@ class BasicBlock(Module):
         self.relu = ReLU(inplace=True)
         self.downsample = _shortcut(inputs, width, stride)
 
-    def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.relu(self.bn1(self.conv1(x)))
+    def forward(self, x: Tensor) -> Any:
+        out = self.relu(self.bn1(self.conv1(x)))
         out = self.bn2(self.conv2(out))
         out += self.downsample(x)
-        out = self.relu(out)
-        return out
+        return self.relu(out)
 
 
 class Bottleneck(Module):
@@ -52,13 +53,12 @@ class Bottleneck(Module):
         self.relu = ReLU(inplace=True)
         self.downsample = _shortcut(inputs, outputs, stride)
 
-    def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = self.relu(self.bn1(self.conv1(x)))
+    def forward(self, x: Tensor) -> Any:
+        out = self.relu(self.bn1(self.conv1(x)))
         out = self.relu(self.bn2(self.conv2(out)))
         out = self.bn3(self.conv3(out))
         out += self.downsample(x)
-        out = self.relu(out)
-        return out
+        return self.relu(out)
 
 
 class ResNet(Module):
@@ -86,8 +86,7 @@ class ResNet(Module):
         self.avgpool = AdaptiveAvgPool2d(1)
         self.fc = Linear(features, classes)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        x = self.fc(ops.flatten(self.avgpool(x), 1))
-        return x
+        return self.fc(ops.flatten(self.avgpool(x), 1))
