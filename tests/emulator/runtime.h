@@ -14,7 +14,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 using std::erf, std::exp, std::expm1, std::fabs, std::fmod, std::log, std::log1p, std::pow, std::rint,
-    std::sqrt, std::tanh, std::abs, std::sin, std::cos, std::floor, std::ceil, std::isnan, std::isinf;
+    std::fma, std::sqrt, std::tanh, std::abs, std::sin, std::cos, std::floor, std::ceil, std::isnan, std::isinf;
 
 struct Index3 { unsigned x, y, z; };
 static Index3 threadIdx, blockIdx, blockDim, gridDim;

@@ -42,5 +42,11 @@ def add(first: Tensor, second: Tensor) -> Tensor:
     return later.put_off(total, first.device, layout, first, second)
 
 
+def terms_of(grad: Tensor) -> tuple[Tensor, ...]:
+    """The one or two Tensors that `grad` is the sum of, for a kernel that can add them itself."""
+    recipe = later.recipe_of_gradient(grad)
+    return recipe.arguments if recipe is not None and recipe.make is total else (grad,)
+
+
 def total(first: Tensor, second: Tensor) -> Tensor:
     return arithmetic.ADD.into(raw.new_like(first), first, second)

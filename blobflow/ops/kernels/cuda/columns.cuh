@@ -9,15 +9,19 @@ constexpr int IN_FLIGHT = 4;     // rows that a thread loads before it uses the 
 
 INLINE int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * V; }
 
+enum Direction { FORWARDS, BACKWARDS };
+
 // Calls use(fetch_row(row), row) for this thread's rows.
-template <class Fetch, class Use> INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use) {
-  i64 step = i64(gridDim.y) * blockDim.y, row = i64(blockIdx.y) * blockDim.y + threadIdx.y;
-  for (; row < rows; row += IN_FLIGHT * step) {
-    decltype(fetch_row(row)) fetched[IN_FLIGHT];
+template <Direction DIRECTION = FORWARDS, class Fetch, class Use>
+INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use) {
+  i64 step = i64(gridDim.y) * blockDim.y, done = i64(blockIdx.y) * blockDim.y + threadIdx.y;
+  for (; done < rows; done += IN_FLIGHT * step) {
+    auto row = [&](int k) { return DIRECTION == FORWARDS ? done + k * step : rows - 1 - done - k * step; };
+    decltype(fetch_row(0)) fetched[IN_FLIGHT];
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
-      if (row + k * step < rows) fetched[k] = fetch_row(row + k * step);
+      if (done + k * step < rows) fetched[k] = fetch_row(row(k));
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
-      if (row + k * step < rows) use(fetched[k], row + k * step);
+      if (done + k * step < rows) use(fetched[k], row(k));
   }
 }
 

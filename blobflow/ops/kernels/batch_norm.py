@@ -1,0 +1,175 @@
+"""Batch norm of a (rows, channels) matrix in four passes. batch_norm.cu describes the arrays.
+
+Matrices start on 16 bytes and are contiguous, except that a gradient's rows may be further apart.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .columns import tiling
+from .cuda.kernel import ceil_div, load, vector_width
+
+# Which values a ReLU let through: no ReLU, to be worked out again from x, or stored as bits.
+NO_MASK, RECOMPUTED, STORED = range(3)
+
+
+def mask_shape(dtype: Any, rows: int, channels: int) -> tuple[int, int]:
+    return rows, channels // vector_width(dtype, True, channels)
+
+
+def measure(
+    ctx: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stats: Any,
+    running_mean: Any,
+    running_var: Any,
+    counter: Any,
+    momentum: float,
+    eps: float,
+) -> None:
+    if ctx.on_cuda:
+        arrays = (x, weight, bias, stats, running_mean, running_var, counter)
+        kind = _parameter_dtype(stats, weight, bias, running_mean)
+        _launch(ctx, "measure", x, arrays, (*x.shape, momentum, eps), True, P=kind)
+        return
+    rows = len(x)
+    with np.errstate(all="ignore"):
+        wide = x.astype(stats.dtype, copy=False)
+        mean = _column_sums(wide) / rows
+        centred = wide - mean
+        variance = np.einsum("rc,rc->c", centred, centred) / rows
+        _write_stats(stats, mean, variance, weight, bias, eps)
+        if running_mean is not None:
+            share = 1 / int(counter) if momentum < 0 else momentum
+            running_mean[...] = (1 - share) * running_mean + share * mean
+            running_var[...] = (1 - share) * running_var + share * variance * rows / (rows - 1)
+            if counter is not None and momentum >= 0:
+                counter += 1
+
+
+def recall(
+    ctx: Any, mean: Any, variance: Any, weight: Any, bias: Any, stats: Any, eps: float
+) -> None:
+    if ctx.on_cuda:
+        kernel = load("batch_norm.cu", "recall", T=stats.dtype, P=mean.dtype, V=1)
+        grid = (ceil_div(len(mean), 256), 1)
+        kernel(ctx, grid, (256, 1), mean, variance, weight, bias, stats, len(mean), eps)
+        return
+    with np.errstate(all="ignore"):
+        _write_stats(stats, mean, variance.astype(stats.dtype), weight, bias, eps)
+
+
+def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, relu: bool) -> None:
+    if ctx.on_cuda:
+        settings = {"P": stats.dtype, "RESIDUAL": residual is not None, "RELU": relu}
+        _launch(ctx, "normalize", x, (x, stats, residual, y, passed), x.shape, False, **settings)
+        return
+    with np.errstate(all="ignore"):
+        values = _affine(x, stats)
+        if residual is not None:
+            values += residual
+        if passed is not None and passed.size:
+            passed[...] = np.packbits(values.reshape(*passed.shape, -1) > 0, 2, "little")[..., 0]
+        y[...] = np.maximum(values, 0, out=values) if relu else values
+
+
+def backward_sums(
+    ctx: Any,
+    grad: Any,
+    more: Any,
+    x: Any,
+    stats: Any,
+    passed: Any,
+    kept: Any,
+    weight_grad: Any,
+    bias_grad: Any,
+    slopes: Any,
+    mask: int,
+    training: bool,
+) -> None:
+    rows, channels = x.shape
+    weight_of_rows = 1 / rows if training and rows else 0
+    if ctx.on_cuda:
+        arrays = (grad, more, x, stats, passed, kept, weight_grad, bias_grad, slopes)
+        numbers = (rows, _row_step(grad), _row_step(more), channels, weight_of_rows)
+        settings = {"MORE": more is not None, "MASK": mask, "KEEP": kept is not None}
+        kind = _parameter_dtype(stats, weight_grad, bias_grad)
+        _launch(ctx, "backward_sums", x, arrays, numbers, True, P=kind, **settings)
+        return
+    with np.errstate(all="ignore"):
+        g = grad.astype(stats.dtype, copy=False)
+        g = _masked(g if more is None else g + more, x, stats, passed, mask)
+        mean, inverse_std, scale, _ = stats
+        total, moment = _column_sums(g), np.einsum("rc,rc->c", g, x - mean)
+        for target, values in ((kept, g), (weight_grad, moment * inverse_std), (bias_grad, total)):
+            if target is not None:
+                target[...] = values
+        share = -scale * weight_of_rows
+        slopes[...] = (share * moment * inverse_std**2, share * total) if weight_of_rows else 0
+
+
+def backward_input(
+    ctx: Any, grad: Any, x: Any, stats: Any, slopes: Any, dx: Any, mask: int
+) -> None:
+    if ctx.on_cuda:
+        arrays, numbers = (grad, x, stats, slopes, dx), (len(x), _row_step(grad), x.shape[1])
+        _launch(ctx, "backward_input", x, arrays, numbers, False, P=stats.dtype, MASK=mask)
+        return
+    with np.errstate(all="ignore"):
+        values = x - stats[0]
+        values *= slopes[0]
+        values += slopes[1]
+        values += _masked(grad, x, stats, None, mask) * stats[2]
+        dx[...] = values
+
+
+def _launch(
+    ctx: Any, name: str, x: Any, arrays: Any, numbers: Any, sums: bool, **settings: Any
+) -> None:
+    stream = ctx._launch_stream
+    width, grid, block, part_bytes = tiling(stream.processors, x.dtype, True, *x.shape)
+    scratch = (ctx.workspace(part_bytes), stream.counters.ptr) if sums else ()
+    kernel = load("batch_norm.cu", name, T=x.dtype, V=width, **settings)
+    kernel(ctx, grid, block, *arrays, *scratch, *numbers)
+
+
+def _parameter_dtype(stats: Any, *parameters: Any) -> Any:
+    return next((array.dtype for array in parameters if array is not None), stats.dtype)
+
+
+def _row_step(matrix: Any) -> int:
+    return 0 if matrix is None else int(matrix.strides[0] // matrix.itemsize)
+
+
+def _column_sums(matrix: Any) -> Any:
+    return np.ones(len(matrix), matrix.dtype) @ matrix
+
+
+def _write_stats(stats: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> None:
+    stats[0] = mean
+    stats[1] = 1 / np.sqrt(variance + eps)
+    stats[2] = stats[1] if weight is None else stats[1] * weight
+    stats[3] = 0 if bias is None else bias
+
+
+def _affine(x: Any, stats: Any) -> Any:
+    values = x - stats[0]
+    values *= stats[2]
+    values += stats[3]
+    return values
+
+
+def _masked(g: Any, x: Any, stats: Any, passed: Any, mask: int) -> Any:
+    if mask == NO_MASK or not g.size:
+        return g
+    if mask == RECOMPUTED:
+        positive = _affine(x, stats) > 0
+    else:
+        width = x.size // passed.size
+        positive = np.unpackbits(passed[..., None], 2, width, "little").reshape(x.shape)
+    return np.where(positive, g, g.dtype.type(0))
