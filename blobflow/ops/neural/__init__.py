@@ -1,6 +1,40 @@
-"""Activations, normalisation, attention, dropout and losses."""
+"""Activations, normalisation, attention, dropout, losses and random numbers."""
 
-from .activations import relu
-from .losses import cross_entropy
+from .activations import elu, gelu, hardtanh, leaky_relu, relu, relu6, silu, softplus
+from .attention import scaled_dot_product_attention
+from .dropout import dropout
+from .elementwise_losses import binary_cross_entropy_with_logits, l1_loss, mse_loss, squared_error
+from .layer_norm import layer_norm
+from .losses import cross_entropy, nll_loss
+from .random import bernoulli, gaussian, rand, rand_like, randint, randn, randn_like, uniform
+from .softmax import log_softmax, softmax
 
-__all__ = ["cross_entropy", "relu"]
+__all__ = [
+    "bernoulli",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "gaussian",
+    "gelu",
+    "hardtanh",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "log_softmax",
+    "mse_loss",
+    "nll_loss",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "relu",
+    "relu6",
+    "scaled_dot_product_attention",
+    "silu",
+    "softmax",
+    "softplus",
+    "squared_error",
+    "uniform",
+]

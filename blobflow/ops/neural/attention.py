@@ -1,0 +1,125 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...devices.arguments import DType
+from ...devices.cuda import CUDA
+from ..core import autograd, mixed, raw
+from ..core.launch import launch
+from ..core.pointwise import Pointwise
+from ..core.tensor import Tensor
+from ..dtypes import FLOATS, boolean, float32
+from ..kernels import attention as kernels
+from ..kernels.nvidia.attention_support import supported
+from .arguments import as_chance, as_number
+from .dropout import dropout
+from .softmax import masked_softmax
+
+# The softmax that follows already gives hidden scores no gradient.
+_HIDE = Pointwise(
+    "attention mask",
+    lambda scores, allowed: np.where(allowed, scores, -np.inf),
+    "b != 0 ? a : A(-INF)",
+    lambda g: g,
+)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(scale * query @ key.T + attn_mask) @ value`, on (..., length, size) Tensors.
+
+    A boolean mask is True where a query may see a key. With `is_causal`, query i sees keys 0 to i.
+    A query that sees no key gives zeros.
+    """
+    _check_shapes(query, key, value, attn_mask)
+    dtype, _ = mixed.product_settings("attention", query=query, key=key, value=value)
+    dropout_p = as_chance("dropout_p", dropout_p)
+    if is_causal and attn_mask is not None:
+        raise ValueError("attention takes attn_mask or is_causal=True, not both")
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else as_number("scale", scale)
+    if attn_mask is None and dropout_p == 0 and _suits_cudnn(query, key, value, dtype):
+        return _fused(query, key, value, dtype, scale, bool(is_causal))
+    return dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p) @ value
+
+
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
+    """(..., queries, keys), for arguments that are already checked."""
+    scores = (query * scale) @ key.transpose(-2, -1)
+    dtype = scores.dtype
+    if mask is not None:
+        scores = _HIDE(scores, mask) if mask.dtype == boolean else scores + mask
+    return masked_softmax(scores, causal).to(dtype)
+
+
+def _check_shapes(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
+    for tensor in (query, key, value):
+        raw.check_tensors("attention", tensor, query, mask)
+    q, k, v = query.shape, key.shape, value.shape
+    if (
+        min(len(q), len(k), len(v)) < 2
+        or (q[-1], k[-2]) != (k[-1], v[-2])
+        or _broadcast(q[:-2], k[:-2], v[:-2]) is None
+    ):
+        raise ValueError(f"attention cannot combine a query {q}, a key {k} and a value {v}")
+    if mask is None:
+        return
+    if mask.dtype != boolean and mask.dtype not in FLOATS:
+        raise TypeError(f"attn_mask must be boolean or floating, not {mask.dtype}")
+    scores = (*np.broadcast_shapes(q[:-2], k[:-2]), q[-2], k[-2])
+    if _broadcast(mask.shape, scores) != scores:
+        raise ValueError(f"an attn_mask of shape {mask.shape} does not fit scores of {scores}")
+
+
+def _broadcast(*shapes: tuple[int, ...]) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def _suits_cudnn(query: Tensor, key: Tensor, value: Tensor, dtype: DType) -> bool:
+    device = query.device
+    return (
+        isinstance(device, CUDA)
+        and query.shape[:2] == key.shape[:2]
+        and supported(query.shape, key.shape, value.shape, dtype, device.deterministic)
+    )
+
+
+def _fused(
+    query: Tensor, key: Tensor, value: Tensor, dtype: DType, scale: float, causal: bool
+) -> Tensor:
+    def backward(
+        grad: Tensor, needs: list[bool], q: Tensor, k: Tensor, v: Tensor, out: Tensor, stats: Tensor
+    ) -> list[Tensor]:
+        if grad._layout.strides != out._layout.strides:
+            grad = raw.copy_into(_laid_out_like(q, out.shape), grad)
+        grads = [_laid_out_like(x, x.shape) for x in (q, k, v)]
+        inputs = (q, k, v, out, grad, stats)
+        launch("attention backward", kernels.backward, inputs, grads, scale, causal)
+        return grads
+
+    q, k, v = (mixed.operand(x, dtype) for x in (query, key, value))
+    out = _laid_out_like(q, (*q.shape[:3], v.shape[3]))
+    stats = raw.new(q.device, (*q.shape[:3], 1), float32)
+    launch("attention", kernels.forward, (q, k, v), (out, stats), scale, causal)
+    return autograd.attach(out, "attention", (query, key, value), backward, q, k, v, out, stats)
+
+
+def _laid_out_like(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Heads that were split off as a view can then be joined again without a copy."""
+    return raw.new(x.device, shape, x.dtype, (*(dim for dim in x._layout.order if dim != 3), 3))

@@ -1,0 +1,119 @@
+"""Losses that compare each value with its target. The loss of 16-bit input is float32."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ...devices.arguments import DType
+from ..core import layout as layouts
+from ..core import raw
+from ..core.pointwise import Pointwise, same
+from ..core.tensor import Tensor
+from ..dtypes import widened
+from .arguments import check_floating
+from .losses import check_reduction, reduced
+
+
+def _wide(dtype: DType) -> tuple[DType, DType]:
+    return same(widened(dtype))
+
+
+def _distance(name: str, value: tuple[Any, str], slope: tuple[Any, str]) -> Pointwise:
+    """A function of `a - b`. The slope gets the gradient of the result as `c`."""
+    backward = Pointwise(f"{name} backward", *slope)
+    gradients = (lambda g, a, b: backward(a, b, g), lambda g, a, b: backward(b, a, g))
+    return Pointwise(name, *value, *gradients, typing=_wide)
+
+
+_SQUARED = _distance(
+    "mse_loss",
+    (lambda a, b: np.square(a - b), "(a - b) * (a - b)"),
+    (lambda a, b, g: 2 * (a - b) * g, "2 * (a - b) * c"),
+)
+_ABSOLUTE = _distance(
+    "l1_loss",
+    (lambda a, b: np.abs(a - b), "fabs(a - b)"),
+    (lambda a, b, g: ((a > b).astype(g.dtype) - (a < b)) * g, "((a > b) - (a < b)) * c"),
+)
+
+# With logit a, target b, the weight c of positives, and d as the gradient of the result.
+_SURPRISE = "((a < 0 ? -a : 0) + log1p(exp(-fabs(a))))"  # -log(sigmoid(a)), without overflow
+_BY_LOGIT = Pointwise(
+    "binary_cross_entropy backward",
+    lambda a, b, c, g: g * ((1 - b) / (1 + np.exp(-a)) - c * b / (1 + np.exp(a))),
+    "d * ((1 - b) / (1 + exp(-a)) - c * b / (1 + exp(a)))",
+)
+_BY_TARGET = Pointwise(
+    "binary_cross_entropy backward",
+    lambda a, c, g: g * ((c - 1) * np.logaddexp(0, -a) - a),
+    f"c * ((b - 1) * {_SURPRISE} - a)",
+)
+_BY_WEIGHT = Pointwise(
+    "binary_cross_entropy backward",
+    lambda a, b, g: g * b * np.logaddexp(0, -a),
+    f"c * b * {_SURPRISE}",
+)
+_BINARY = Pointwise(
+    "binary_cross_entropy",
+    lambda a, b, c: (1 - b) * a + (1 + (c - 1) * b) * np.logaddexp(0, -a),
+    f"(1 - b) * a + (1 + (c - 1) * b) * {_SURPRISE}",
+    lambda g, a, b, c: _BY_LOGIT(a, b, c, g),
+    lambda g, a, c: _BY_TARGET(a, c, g),
+    lambda g, a, b: _BY_WEIGHT(a, b, g),
+    typing=_wide,
+)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    return _distance_loss(_SQUARED, input, target, reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    return _distance_loss(_ABSOLUTE, input, target, reduction)
+
+
+def squared_error(input: Tensor, target: Tensor) -> Tensor:
+    """Half the sum of squares of each sample along the first dimension. A vector is one sample."""
+    _check_same_shape("squared_error", input, target)
+    dims = tuple(range(1, input.ndim)) or None
+    return _SQUARED(input, target).sum(dims) * 0.5
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    op = "binary_cross_entropy_with_logits"
+    _check_same_shape(op, input, target)
+    raw.check_tensors(op, input, weight, pos_weight)
+    check_reduction(reduction)
+    for factor in (weight, pos_weight):
+        if factor is not None:
+            layouts.expanded(factor._layout, input.shape)
+    losses = _BINARY(input, target, 1.0 if pos_weight is None else pos_weight)
+    return reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _distance_loss(op: Pointwise, input: Tensor, target: Tensor, reduction: str) -> Tensor:
+    check_floating(op.name, input)
+    raw.check_tensors(op.name, target, input)
+    check_reduction(reduction)
+    losses = op(input, target)
+    if input.shape != target.shape:
+        shapes = f"an input of shape {input.shape} against a target of shape {target.shape}"
+        warnings.warn(f"{op.name} broadcasts {shapes}, which is seldom meant", stacklevel=3)
+    return reduced(losses, reduction)
+
+
+def _check_same_shape(op: str, input: Tensor, target: Tensor) -> None:
+    check_floating(op, input)
+    raw.check_tensors(op, target, input)
+    if input.shape != target.shape:
+        raise ValueError(f"{op} got input of shape {input.shape} for a target of {target.shape}")

@@ -1,0 +1,74 @@
+"""Layer normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...devices.arguments import as_shape
+from ..core import autograd, raw
+from ..core.launch import launch
+from ..core.tensor import Tensor
+from ..dtypes import require_float, widened
+from ..kernels import layer_norm as kernels
+from .arguments import as_number, check_floating
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Over the last dimensions. 16-bit input may have float32 weights, and keeps its dtype."""
+    trailing, eps = as_shape(normalized_shape), as_number("eps", eps)
+    _check(input, trailing, weight, bias)
+    shape, device = input.shape, input.device
+    rows, columns = math.prod(shape[: -len(trailing)]), math.prod(trailing)
+    dtypes = [None if tensor is None else tensor.dtype for tensor in (weight, bias)]
+
+    def matrix(x: Tensor) -> Tensor:
+        return raw.reshape(raw.contiguous(x), (rows, columns))
+
+    def vector(x: Tensor | None) -> Tensor | None:
+        return None if x is None else raw.reshape(raw.contiguous(x), (columns,))
+
+    def backward(
+        grad: Tensor, needs: list[bool], x: Tensor, stats: Tensor, w: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        inputs, dx = (matrix(grad), x, stats), None
+        if needs[0]:
+            dx = raw.new(device, shape, x.dtype)
+            launch("layer_norm data gradient", kernels.data_gradient, (*inputs, w), (matrix(dx),))
+        dw, db = (
+            raw.new(device, trailing, dtype) if need and dtype is not None else None
+            for need, dtype in zip(needs[1:], dtypes, strict=True)
+        )
+        if any(needs[1:]):
+            outputs = (vector(dw), vector(db))
+            launch("layer_norm weight gradient", kernels.parameter_gradients, inputs, outputs)
+        return dx, dw, db
+
+    x, w, result = matrix(input), vector(weight), raw.new(device, shape, input.dtype)
+    tracked = autograd.wanted(input, weight, bias)
+    stats = raw.new(device, (rows, 2), widened(input.dtype)) if tracked else None
+    launch("layer_norm", kernels.forward, (x, w, vector(bias)), (matrix(result), stats), eps)
+    return autograd.attach(result, "layer_norm", (input, weight, bias), backward, x, stats, w)
+
+
+def _check(
+    input: Tensor, trailing: tuple[int, ...], weight: Tensor | None, bias: Tensor | None
+) -> None:
+    check_floating("layer_norm", input)
+    raw.check_tensors("layer_norm", input, weight, bias)
+    require_float("layer_norm", weight=weight, bias=bias)
+    if not trailing or input.shape[-len(trailing) :] != trailing:
+        raise ValueError(f"layer_norm needs an input that ends in {trailing}, not {input.shape}")
+    for name, tensor in (("weight", weight), ("bias", bias)):
+        if tensor is None:
+            continue
+        if tensor.shape != trailing:
+            raise ValueError(f"layer_norm needs a {name} of shape {trailing}, not {tensor.shape}")
+        if tensor.dtype not in (input.dtype, widened(input.dtype)):
+            raise TypeError(f"layer_norm got a {tensor.dtype} {name} for {input.dtype} input")

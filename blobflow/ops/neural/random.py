@@ -1,0 +1,158 @@
+"""Random Tensors and fills. Their values follow the device's seed and the order of submission."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ...devices.arguments import DType, as_count
+from ..core import assignment, autograd, creation, raw
+from ..core import layout as layouts
+from ..core.creation import Sizes, Where
+from ..core.launch import launch
+from ..core.pointwise import Pointwise, comparing
+from ..core.tensor import Tensor
+from ..dtypes import FLOATS, boolean, int64, widened
+from ..kernels import random as kernels
+from .arguments import as_chance, as_number, check_floating
+
+_BELOW = Pointwise("bernoulli", np.less, "a < b", typing=comparing)
+
+
+def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
+    """Fill with values from [a, b)."""
+    check_floating("uniform", input)
+    low, high = as_number("the lower bound", a), as_number("the upper bound", b)
+    largest = _largest(input.dtype)
+    if not (-largest <= low <= high <= largest and high - low <= largest):
+        raise ValueError(f"uniform cannot draw {input.dtype} values from [{a}, {b})")
+    return _fill(input, kernels.uniform, low, high)
+
+
+def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    check_floating("normal", input)
+    mean, std = as_number("mean", mean), as_number("std", std)
+    largest = _largest(input.dtype)
+    if not (abs(mean) <= largest and 0 <= std <= largest):
+        raise ValueError(f"normal cannot draw {input.dtype} values of mean {mean} and std {std}")
+    return _fill(input, kernels.normal, mean, std)
+
+
+def bernoulli_(input: Tensor, p: float | Tensor = 0.5) -> Tensor:
+    """Fill with 1 at chance `p`, otherwise 0. A Tensor of chances is clamped to [0, 1]."""
+    raw.check_tensors("bernoulli", input)
+    if not isinstance(p, Tensor):
+        return _fill(input, kernels.bernoulli, as_chance("p", p))
+    raw.check_tensors("bernoulli", input, p)
+    check_floating("bernoulli", p)
+    layouts.expanded(p._layout, input.shape)
+    assignment.check_writable(input)
+    fractions = uniform_(raw.new(input.device, input.shape, widened(p.dtype)))
+    return assignment.assign(input, _BELOW(fractions, p))
+
+
+def uniform(low: float, high: float, out: Tensor) -> Tensor:
+    """Fill `out` with values from [low, high), and return it."""
+    return uniform_(out, low, high)
+
+
+def gaussian(mean: float, std: float, out: Tensor) -> Tensor:
+    """Fill `out` with normally distributed values, and return it."""
+    return normal_(out, mean, std)
+
+
+def bernoulli(p: float | Tensor, out: Tensor | None = None) -> Tensor:
+    """Fill `out` with 1 at chance `p`, and return it. A Tensor of chances needs no `out`."""
+    if out is None:
+        if not isinstance(p, Tensor):
+            raise TypeError(
+                f"bernoulli needs a Tensor of chances or an out to fill, not only {p!r}"
+            )
+        out = raw.new(p.device, p.shape, p.dtype)
+    return bernoulli_(out, p)
+
+
+def rand(
+    *size: Any, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """From [0, 1). The size is one sequence, or several integers."""
+    return uniform_(_blank(size, device, dtype)).requires_grad_(requires_grad)
+
+
+def randn(
+    *size: Any, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """From the standard normal distribution. The size is one sequence, or several integers."""
+    return normal_(_blank(size, device, dtype)).requires_grad_(requires_grad)
+
+
+def rand_like(
+    input: Tensor, *, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    return uniform_(_blank_like("rand_like", input, device, dtype)).requires_grad_(requires_grad)
+
+
+def randn_like(
+    input: Tensor, *, device: Where = None, dtype: Any = None, requires_grad: bool = False
+) -> Tensor:
+    return normal_(_blank_like("randn_like", input, device, dtype)).requires_grad_(requires_grad)
+
+
+def randint(
+    low: int = 0,
+    high: int | Sizes | None = None,
+    size: Sizes | None = None,
+    *,
+    device: Where = None,
+    dtype: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """From [low, high), as `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        if not isinstance(high, (tuple, list)):
+            raise TypeError(f"randint needs a sequence as its size, not {high!r}")
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    result = _blank((size,), device, int64 if dtype is None else dtype)
+    Tensor._check_trainable(result.dtype, requires_grad)
+    least, most = _whole_range(result.dtype)
+    low = as_count("low", low, least, most)
+    high = as_count("high", high, low + 1, min(most + 1, low + 2**64 - 1))
+    return _fill(result, kernels.integers, low, high).requires_grad_(requires_grad)
+
+
+def _fill(target: Tensor, kernel: Callable[..., None], *settings: float) -> Tensor:
+    """Values are dealt out in logical order, so they do not depend on the strides."""
+    assignment.check_writable(target)
+    direct = target._layout.contiguous and not autograd.wanted(target)
+    filled = target if direct else raw.new(target.device, target.shape, target.dtype)
+    launch(kernel.__name__, kernel, (), (filled,), *settings, rng=True)
+    return target if direct else assignment.assign(target, filled)
+
+
+def _blank(size: tuple[Any, ...], device: Where, dtype: Any) -> Tensor:
+    return creation.zeros(size[0] if len(size) == 1 else size, device=device, dtype=dtype)
+
+
+def _blank_like(op: str, input: Tensor, device: Where, dtype: Any) -> Tensor:
+    raw.check_tensors(op, input)
+    device = input.device if device is None else device
+    return _blank((input.shape,), device, input.dtype if dtype is None else dtype)
+
+
+def _largest(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
+
+
+def _whole_range(dtype: DType) -> tuple[int, int]:
+    """Where both `dtype` and int64 hold every integer."""
+    if dtype in FLOATS:
+        most = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+        return -most, most
+    if dtype == boolean:
+        return 0, 1
+    return np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1)

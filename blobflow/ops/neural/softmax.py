@@ -1,0 +1,55 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+import math
+
+from ..core import autograd, raw
+from ..core.launch import launch
+from ..core.layout import Order
+from ..core.tensor import Tensor
+from ..core.views import as_dim
+from ..kernels import softmax as kernels
+from .arguments import check_choice, check_floating
+
+ALGORITHMS = ("accurate", "fast", "log")
+
+
+def softmax(input: Tensor, dim: int = -1, *, algorithm: str = "accurate") -> Tensor:
+    """`"fast"` subtracts no maximum, so large values overflow. `"log"` is `log_softmax`.
+
+    A value of -inf gets a probability of 0, and a row with nothing else gives NaN.
+    """
+    check_floating("softmax", input)
+    check_choice("algorithm", algorithm, ALGORITHMS)
+    return _softmax(input, as_dim(dim, input.ndim), input._layout.order, algorithm, 0)
+
+
+def log_softmax(input: Tensor, dim: int = -1) -> Tensor:
+    check_floating("log_softmax", input)
+    return softmax(input, dim, algorithm="log")
+
+
+def masked_softmax(scores: Tensor, causal: bool) -> Tensor:
+    """Over the keys of (..., queries, keys). A query that may see no key gets zeros."""
+    causal_rows = scores.shape[-2] if causal else 0
+    return _softmax(scores, scores.ndim - 1, tuple(range(scores.ndim)), "masked", causal_rows)
+
+
+def _softmax(input: Tensor, dim: int, order: Order, algorithm: str, causal_rows: int) -> Tensor:
+    name = "log_softmax" if algorithm == "log" else "softmax"
+    sizes = [input.shape[one] for one in order] or [1]
+    place = order.index(dim) if order else 0
+    folded = (math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :]))
+
+    def fold(x: Tensor) -> Tensor:
+        return raw.reshape(raw.contiguous(raw.permute(x, order)), folded)
+
+    def backward(grad: Tensor, needs: list[bool], y: Tensor) -> tuple[Tensor]:
+        dx = raw.new(y.device, y.shape, y.dtype, order)
+        launch(f"{name} backward", kernels.backward, (fold(y), fold(grad)), (fold(dx),), algorithm)
+        return (dx,)
+
+    result = raw.new(input.device, input.shape, input.dtype, order)
+    launch(name, kernels.forward, (fold(input),), (fold(result),), algorithm, causal_rows)
+    return autograd.attach(result, name, (input,), backward, result)

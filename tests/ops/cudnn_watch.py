@@ -1,0 +1,23 @@
+"""Shows whether cuDNN took a problem, and makes it decline one."""
+
+from blobflow.ops.kernels import libraries
+
+PASSES = ("forward", "backward")
+
+
+def watch_cudnn(monkeypatch, module, *declined):
+    """Gives a list that gains each call's answer. The `declined` passes say False untried."""
+    library, answers = getattr(libraries, module), []
+
+    def watch(name):
+        run = getattr(library, name)
+
+        def watched(*arguments, **options):
+            answers.append(name not in declined and run(*arguments, **options))
+            return answers[-1]
+
+        monkeypatch.setattr(library, name, watched)
+
+    for name in PASSES:
+        watch(name)
+    return answers

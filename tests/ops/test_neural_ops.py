@@ -1,0 +1,134 @@
+"""What the table of ops cannot say about activations, layer_norm and losses."""
+
+import math
+
+import numpy as np
+import pytest
+
+import blobflow as bf
+from blobflow import ops
+from blobflow.ops.kernels import gaussian
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float64", 3e-16), ("float32", 1e-7)])
+def test_the_normal_distribution_is_as_accurate_as_its_dtype(dtype, error):
+    x = np.array([*np.linspace(-12, 12, 5003), -np.inf, np.inf, np.nan, -1e30], dtype)
+    expected = [math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    with np.errstate(invalid="ignore"):
+        found = gaussian.cumulative(x)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, expected, 0, error)
+    np.testing.assert_allclose(found, expected, 1000 * error, 1e-37)
+
+
+@pytest.mark.parametrize(
+    "activation", [ops.gelu, lambda x: ops.gelu(x, "tanh"), ops.silu, ops.softplus]
+)
+def test_smooth_activations_become_relu_far_from_zero(dev, activation):
+    x = bf.tensor([-1e4, 1e4], dev, requires_grad=True)
+    y = activation(x)
+    y.sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([0, 1e4], [0, 1])
+
+
+@pytest.mark.parametrize("activation", [ops.gelu, ops.elu, ops.leaky_relu, ops.relu6, ops.softplus])
+def test_activations_keep_nan(dev, activation):
+    assert math.isnan(activation(bf.tensor(math.nan, dev)).item())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_layer_norm_takes_float32_weights_for_16_bit_input(dev, dtype):
+    rng = np.random.default_rng(0)
+    *arrays, grad = (rng.integers(-8, 9, shape) / 8 for shape in ((5, 32), 32, 32, (5, 32)))
+
+    def outcome(*dtypes):
+        x, w, b = (bf.tensor(a, dev, d, True) for a, d in zip(arrays, dtypes, strict=True))
+        y = ops.layer_norm(x, 32, w, b)
+        y.backward(bf.tensor(grad, dev))
+        return y, x.grad, w.grad, b.grad
+
+    found, expected = outcome(dtype, "float32", "float32"), outcome(*["float64"] * 3)
+    assert [x.dtype.name for x in found] == [dtype, dtype, "float32", "float32"]
+    for ours, exact, error in zip(found, expected, (2e-2, 2e-2, 1e-5, 1e-5), strict=True):
+        np.testing.assert_allclose(ours.numpy().astype(float), exact.numpy(), atol=error)
+
+
+def test_layer_norm_keeps_a_small_spread_around_a_large_mean(dev):
+    y = ops.layer_norm(bf.tensor([[9999.0, 10001.0] * 4], dev), [8])
+    np.testing.assert_allclose(y.numpy(), [[-1, 1] * 4], atol=1e-4)
+
+
+def test_squared_error_reference_case(dev):
+    p = bf.tensor([[1.0, 2], [3, 5]], dev, requires_grad=True)
+    t = bf.tensor([[0.0, 2], [1, 1]], dev)
+    errors = ops.squared_error(p, t)
+    errors.mean().backward()
+    assert errors.tolist() == [0.5, 10]
+    assert p.grad.tolist() == [[0.5, 0], [1, 2]]
+    assert ops.squared_error(p[1], t[1]).tolist() == 10
+
+
+def test_the_loss_of_16_bit_input_is_float32(dev):
+    x = bf.full((1, 2), 300.0, dev, "float16")
+    assert ops.mse_loss(x, x * 0).item() == 90000
+    labels = bf.tensor([0], dev)
+    assert ops.cross_entropy(x, labels, label_smoothing=0.1).dtype == "float32"
+    assert ops.nll_loss(x, labels).dtype == "float32"
+
+
+def test_binary_cross_entropy_of_large_logits(dev):
+    x = bf.tensor([-1e4, 1e4, 1e4], dev, requires_grad=True)
+    losses = ops.binary_cross_entropy_with_logits(x, bf.tensor([1.0, 1, 0], dev), reduction="none")
+    losses.sum().backward()
+    assert (losses.tolist(), x.grad.tolist()) == ([1e4, 0, 1e4], [-1, 0, 1])
+
+
+def test_impossible_classes_and_ignored_rows_do_not_reach_the_loss(dev):
+    x = bf.tensor([[0, -np.inf], [-np.inf, -np.inf]], dev, requires_grad=True)
+    loss = ops.nll_loss(x, bf.tensor([0, -100], dev))
+    loss.backward()
+    assert (loss.item(), x.grad.tolist()) == (0, [[-1, 0], [0, 0]])
+    assert math.isnan(ops.nll_loss(x, bf.tensor([-100, -100], dev)).item())
+    assert ops.nll_loss(x[:0], bf.tensor([0], dev)[:0], reduction="sum").item() == 0
+
+
+def test_a_label_out_of_range_fails_the_task_or_gives_nan_on_a_gpu(kind, fresh):
+    loss = ops.nll_loss(bf.zeros(1, 3, device=fresh), bf.tensor([3], fresh))
+    if kind == "cuda":
+        assert math.isnan(loss.item())
+    else:
+        with pytest.raises(bf.TaskError, match="label 3 is out of range"):
+            loss.item()
+
+
+def test_broadcasting_a_target_warns():
+    with pytest.warns(UserWarning, match=r"\(2, 1\) against a target of shape \(2,\)"):
+        assert ops.mse_loss(bf.ones(2, 1), bf.zeros(2)).item() == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x, y: ops.gelu(x, "erf"), ValueError, "none, tanh"),
+        (lambda x, y: ops.silu(y), TypeError, "int64"),
+        (lambda x, y: ops.elu(x, x), TypeError, "alpha"),
+        (lambda x, y: ops.hardtanh(x, 2, 1), ValueError, "min_val 2"),
+        (lambda x, y: ops.layer_norm(x, 2), ValueError, r"ends in \(2,\)"),
+        (lambda x, y: ops.layer_norm(x, 3, x), ValueError, r"weight of shape \(3,\)"),
+        (lambda x, y: ops.layer_norm(x, 3, x[0].to("float64")), TypeError, "float64"),
+        (lambda x, y: ops.cross_entropy(x, y[:1]), ValueError, r"labels of shape \(1,\)"),
+        (lambda x, y: ops.cross_entropy(x, x[:, 0]), TypeError, "integer labels"),
+        (lambda x, y: ops.cross_entropy(x, y, x[:, 0]), ValueError, "for 3 classes"),
+        (lambda x, y: ops.cross_entropy(x, y, label_smoothing=2), ValueError, "label_smoothing"),
+        (lambda x, y: ops.cross_entropy(x, x, ignore_index=1), ValueError, "no label to ignore"),
+        (lambda x, y: ops.cross_entropy(x[:, :0], y), ValueError, "no classes"),
+        (lambda x, y: ops.nll_loss(x, y, bf.ones(3, requires_grad=True)), ValueError, "detach"),
+        (lambda x, y: ops.l1_loss(x, x, reduction="max"), ValueError, "mean, sum, none"),
+        (lambda x, y: ops.mse_loss(x, x.T), ValueError, "broadcast"),
+        (lambda x, y: ops.squared_error(x, x[0]), ValueError, r"target of \(3,\)"),
+        (lambda x, y: ops.binary_cross_entropy_with_logits(x, x, x.T), ValueError, "broadcast"),
+    ],
+)
+def test_bad_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(bf.ones(2, 3), bf.tensor([0, 1]))
