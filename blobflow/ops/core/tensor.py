@@ -260,5 +260,5 @@ class Tensor(TensorState, Operators, Methods, Conversions):
 
 
 # The ops need the class, and its methods need the ops. Loading starts from `math`, in this order.
-from ..math import choice, shaping  # noqa: E402, I001
+from ..math import choice, shaping  # noqa: E402
 from . import assignment, autograd, copying, indexing, movement, printing, raw, views  # noqa: E402
