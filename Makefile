@@ -20,7 +20,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q "setuptools>=69" wheel "Cython>=3.1"
-	$(BIN)/python -m pip install -q --no-build-isolation -e ".[demo,test,lint]"
+	$(BIN)/python -m pip install -q --no-build-isolation -e ".[demo,examples,test,lint]"
 	touch $@
 
 # The build compares each compiled module with its sources, so a stale core never runs.

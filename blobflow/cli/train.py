@@ -61,6 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="fixes the first weights and the order of the samples (default: %(default)s)",
     )
+    parser.add_argument(
+        "--eager", action="store_true", help="run the Python of every step instead of replaying it"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -90,7 +93,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"model: {args.model} on {device.name}", flush=True)
 
     batch_size = min(args.batch_size, len(data.train.labels))
-    speed = _fit(model, device, data.train, epochs, batch_size, args.lr, args.seed)
+    speed = _fit(model, device, data.train, epochs, batch_size, args.lr, args.seed, args.eager)
     correct = _count_correct(model, device, data.test, batch_size)
     total = len(data.test.labels)
     print(f"test accuracy: {correct / total:.2%} ({correct:,} of {total:,})")
@@ -108,6 +111,7 @@ def _fit(
     batch_size: int,
     lr: float,
     seed: int,
+    eager: bool,
 ) -> float:
     """Train `model`, and return the samples a second."""
     optimizer = train.SGD(model.parameters(), lr=lr, momentum=0.9)
@@ -119,6 +123,8 @@ def _fit(
         optimizer.step()
         return loss.detach()
 
+    run_step = step if eager else bf.capture(step)
+
     steps_per_epoch = len(split.labels) // batch_size
     steps = epochs * steps_per_epoch
     # Reading the newest loss would drain the device's queue, so read an older one.
@@ -127,7 +133,9 @@ def _fit(
     with tqdm(total=steps, unit="step", desc=f"epoch 1/{epochs}") as bar:
         for index, (images, labels) in enumerate(_batches(split, epochs, batch_size, seed)):
             optimizer.lr = lr * (1 + math.cos(math.pi * index / steps)) / 2
-            losses.append(step(bf.tensor(images, device=device), bf.tensor(labels, device=device)))
+            losses.append(
+                run_step(bf.tensor(images, device=device), bf.tensor(labels, device=device))
+            )
             if (index + 1) % _STEPS_BETWEEN_LOSS_READS == 0:
                 bar.set_postfix(loss=_finite_loss(losses[0]), refresh=False)
             bar.set_description(f"epoch {index // steps_per_epoch + 1}/{epochs}", refresh=False)

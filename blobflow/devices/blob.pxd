@@ -1,7 +1,13 @@
 from .storage cimport Storage
 
 
+cdef class Lease:
+    cdef readonly Storage storage
+    cdef readonly object device
+
+
 cdef class Blob:
+    cdef readonly Lease lease
     cdef readonly Storage storage
     cdef readonly object device
     cdef object __weakref__

@@ -16,11 +16,27 @@ if TYPE_CHECKING:
     from .device import Device
 
 
+class Lease:
+    """Keeps a Blob's memory out of its pool.
+
+    Tasks and recordings hold this and not the Blob, so a Blob dies exactly when the user drops it.
+    """
+
+    storage: Storage
+    device: Device
+
+    def __del__(self) -> None:
+        block = self.storage.block
+        if block is not None and block.pool is not None:
+            block.pool.give_back(block, self.storage)
+
+
 class Blob:
     """Made by `device.blob` and `device.upload`. Its memory goes back when it is dropped."""
 
     storage: Storage
     device: Device
+    lease: Lease
 
     @property
     def shape(self) -> Shape:
@@ -87,11 +103,8 @@ class Blob:
         return f"<{self.storage.label()}>"
 
     def __del__(self) -> None:
-        storage: Storage = self.storage
-        if storage is not None:
-            storage.orphaned = True
-            if storage.pool is not None and storage.block is not None:
-                storage.pool.give_back(storage.block, storage)
+        if self.storage is not None:
+            self.storage.orphaned = True
 
     def _last_write(self) -> tuple[Any, Any]:
         waiting.check_may_wait(self.storage.queue)
@@ -108,4 +121,7 @@ def new_blob(device: Any, storage: Storage) -> Blob:
     blob: Blob = Blob.__new__(Blob)
     blob.storage = storage
     blob.device = device
+    blob.lease = Lease.__new__(Lease)
+    blob.lease.storage = storage
+    blob.lease.device = device
     return blob

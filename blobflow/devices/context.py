@@ -9,8 +9,9 @@ import numpy as np
 
 from ..scheduler.errors import AccessError
 from ..scheduler.lanes import Lane
-from ..scheduler.task import Task
+from ..scheduler.task import Task, new_task
 from ..scheduler.terms import OVERWRITE, READ
+from ..scheduler.threads import this_thread
 from .blob import Blob
 from .storage import Region, Storage
 
@@ -173,3 +174,16 @@ def open_context(task: Task, lane: DeviceLane) -> Context:
     context.task = task
     context.lane = lane
     return context
+
+
+def call_outside_queue(step: Any, rng_key: Any, lane: DeviceLane) -> None:
+    """Run a recorded task's function on a lane whose stream is being captured."""
+    thread = this_thread()
+    task: Task = new_task(step.fn, step.device._queue, step.name, 0)
+    task.accesses, task.rng_key, task.running = step.accesses, rng_key, True
+    thread.task = task
+    try:
+        task.fn(open_context(task, lane))
+    finally:
+        task.running = False
+        thread.task = None

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
-import os
 
 from ..scheduler.errors import DeviceUnavailableError
+from . import libcuda
 from .arguments import as_count
 from .device import MAX_PENDING
 from .stream_device import StreamDevice
 
 _PACKAGES = {"cupy": "CuPy", "cudnn": "nvidia-cudnn-frontend", "nvmath": "nvmath-python"}
-_DRIVER_LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 _INSTALL = (
     'In blobflow\'s checkout run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows '
     "CUDA 12"
@@ -51,7 +49,7 @@ class CUDA(StreamDevice):
 
 def has_driver() -> bool:
     try:
-        ctypes.CDLL(_DRIVER_LIBRARY)
+        libcuda.library()
     except OSError:
         return False
     return True
@@ -60,7 +58,7 @@ def has_driver() -> bool:
 def missing_for_cuda() -> list[str]:
     problems = []
     if not has_driver():
-        problems.append(f"no NVIDIA driver was found ({_DRIVER_LIBRARY}); it needs an NVIDIA GPU")
+        problems.append(f"no NVIDIA driver was found ({libcuda.NAME}); it needs an NVIDIA GPU")
     absent = [name for module, name in _PACKAGES.items() if not importlib.util.find_spec(module)]
     if absent:
         problems.append(f"Packages are missing ({', '.join(absent)}). {_INSTALL}")

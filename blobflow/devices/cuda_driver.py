@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import cupy
@@ -13,91 +11,10 @@ import numpy as np
 from cupy.cuda import runtime
 
 from ..scheduler.errors import DeviceUnavailableError
+from .cuda_stream import Stream
 from .memory import Block, Geometry
 
-# Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
-CUBLAS_WORKSPACE_BYTES = 4 << 20
-COUNTERS = 1024
-MEASUREMENTS, CALLS_PER_MEASUREMENT = 3, 2
-HEAD_START_SECONDS = 150e-6
-
 _OUT_OF_MEMORY, _NOT_READY = 2, 600  # cudaError
-_PROCESSOR_COUNT = 16  # cudaDeviceAttr
-
-_DELAY = cupy.RawKernel(
-    r"""
-    extern "C" __global__ void delay(long long nanoseconds) {
-      long long start, now;
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-      do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-      while (now - start < nanoseconds);
-    }""",
-    "delay",
-)
-
-
-def delay(seconds: float) -> None:
-    """Keep the current stream busy."""
-    _DELAY((1,), (1,), (np.int64(seconds * 1e9),))
-
-
-class Stream:
-    """A stream and what belongs to it alone. Handles are made on first use: they take time."""
-
-    def __init__(self, ordinal: int, deterministic: bool) -> None:
-        self.ordinal = ordinal
-        self.deterministic = deterministic
-        self.native = cupy.cuda.Stream(non_blocking=True)
-        self.pointer: int = self.native.ptr
-        self.cleanup = contextlib.ExitStack()
-        self.processors: int = runtime.deviceGetAttribute(_PROCESSOR_COUNT, ordinal)
-        # For kernels whose last block finishes a sum. They leave the counters at zero.
-        self.counters = cupy.cuda.Memory(4 * COUNTERS)
-        runtime.memsetAsync(self.counters.ptr, 0, 4 * COUNTERS, self.pointer)
-
-    @cached_property
-    def cublas(self) -> int:
-        from nvmath.bindings import cublas
-
-        handle: int = cublas.create()
-        self.cleanup.callback(cublas.destroy, handle)
-        cublas.set_stream(handle, self.pointer)
-        self.cublas_workspace = cupy.cuda.Memory(CUBLAS_WORKSPACE_BYTES)
-        cublas.set_workspace(handle, self.cublas_workspace.ptr, CUBLAS_WORKSPACE_BYTES)
-        return handle
-
-    @cached_property
-    def cudnn(self) -> Any:
-        import cudnn
-
-        handle = cudnn.create_handle()
-        self.cleanup.callback(cudnn.destroy_handle, handle)
-        cudnn.set_stream(handle=handle, stream=self.pointer)
-        return handle
-
-    def generator(self, seed: int, count: int) -> Any:
-        entropy = np.random.SeedSequence([seed, count]).generate_state(1, np.uint64)
-        return cupy.random.Generator(cupy.random.Philox4x3210(int(entropy[0])))
-
-    def measure(self, work: Callable[[], object]) -> float:
-        work()
-        runtime.deviceSynchronize()
-        start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        times = []
-        for _ in range(MEASUREMENTS):
-            delay(HEAD_START_SECONDS)  # so that the host's launch time is not what is measured
-            start.record()
-            for _ in range(CALLS_PER_MEASUREMENT):
-                work()
-            end.record()
-            end.synchronize()
-            times.append(cupy.cuda.get_elapsed_time(start, end) / 1e3 / CALLS_PER_MEASUREMENT)
-        return float(statistics.median(times))
-
-    def close(self) -> None:
-        self.cleanup.close()
-        self.cublas_workspace = None
-        cupy.get_default_memory_pool().free_all_blocks(self.native)
 
 
 class CUDADriver:
@@ -115,6 +32,7 @@ class CUDADriver:
         self.ordinal = ordinal
         self.deterministic = deterministic
         self.streams: list[Stream] = []
+        self.builder: Any = None
         with self._current():
             self.total_memory: int = runtime.memGetInfo()[1]
             self.readback = cupy.cuda.Stream(non_blocking=True)
@@ -131,10 +49,17 @@ class CUDADriver:
             for stream in self.streams:
                 stream.close()
 
-    def new_stream(self) -> Stream:
+    def new_stream(self, kind: type[Stream] = Stream, priority: int = 0) -> Stream:
         with self._current():
-            self.streams.append(Stream(self.ordinal, self.deterministic))
+            self.streams.append(kind(self.ordinal, self.deterministic, priority))
         return self.streams[-1]
+
+    def graph_builder(self, device: Any) -> Any:
+        if self.builder is None:
+            from .replay.cuda_graph import GraphBuilder
+
+            self.builder = GraphBuilder(device)
+        return self.builder
 
     def run(self, stream: Stream, body: Callable[[], object]) -> None:
         if runtime.getDevice() == self.ordinal:
@@ -166,6 +91,17 @@ class CUDADriver:
             runtime.deviceSynchronize()
             cupy.get_default_memory_pool().free_all_blocks()
 
+    def cached_bytes(self) -> int:
+        """CuPy's pool is counted whole, though the process's other CuPy code shares it."""
+        with self._current():
+            own = sum(memory.size for stream in self.streams for memory in stream.memory)
+            return int(own + cupy.get_default_memory_pool().total_bytes())
+
+    def free_cached(self) -> None:
+        with self._current():
+            for stream in self.streams:
+                cupy.get_default_memory_pool().free_all_blocks(stream.native)
+
     def allocate(self, nbytes: int) -> Any:
         try:
             with self._current():
@@ -195,6 +131,16 @@ class CUDADriver:
         with self._current():
             _copy(target, source, self.readback)
             self.readback.synchronize()
+
+    def take_in(self, exporter: Any) -> tuple[Any, Any]:
+        """A DLPack array, and an event behind the work that its producer has pending."""
+        users_stream = cupy.cuda.get_current_stream(self.ordinal)
+        with self._current():
+            # The producer makes the current stream follow its own, if that is another one.
+            return cupy.from_dlpack(exporter), users_stream.record()
+
+    def borrow(self, owner: Any, address: int, nbytes: int) -> Any:
+        return cupy.cuda.UnownedMemory(address, nbytes, owner, self.ordinal)
 
     def _current(self) -> Any:
         return cupy.cuda.Device(self.ordinal)

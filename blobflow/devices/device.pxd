@@ -18,7 +18,6 @@ cdef class Device:
     cdef public list _lanes
     cdef public object _seed
     cdef public long long _random_tasks
-    cdef readonly object _put_off
     cdef object __weakref__
 
     cpdef Blob _new_blob(self, tuple shape, dtype, name=*)

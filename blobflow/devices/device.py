@@ -13,6 +13,8 @@ import numpy as np
 
 from ..scheduler import engine, lifecycle, waiting
 from ..scheduler.engine import make_ready, submit
+from ..scheduler.errors import CaptureError
+from ..scheduler.origins import locate, user_origin
 from ..scheduler.queue import Queue
 from ..scheduler.task import Task, declare, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
@@ -55,7 +57,6 @@ class Device:
         self._lanes: list[Any] = []
         self._seed: int = as_seed(seed)
         self._random_tasks: int = 0
-        self._put_off: weakref.WeakSet[Any] = weakref.WeakSet()
         # A device dropped without `close` finishes its work and then ends its threads.
         weakref.finalize(self, self._queue.retire).atexit = False
 
@@ -69,13 +70,17 @@ class Device:
         name: Name = None,
         priority: Count = 0,
         rng: bool = False,
+        replayable: bool = False,
     ) -> Task:
         """Submit `fn(ctx)`, ordered against other tasks by the Blobs or Tensors that it declares.
 
         `writes` may read and keep old content; `overwrites` promises to replace all of it. Among
         ready tasks, a higher `priority` goes first. `rng=True` gives the task `ctx.rng`.
+        `replayable=True` lets `bf.capture` freeze the GPU work of `fn` in a CUDA graph.
         """
-        return self._submit(self._prepare(fn, reads, writes, overwrites, name, priority, rng))
+        task: Task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
+        task.replayable = replayable and not self.check
+        return self._submit(task)
 
     async def exec_async(
         self,
@@ -87,9 +92,11 @@ class Device:
         name: Name = None,
         priority: Count = 0,
         rng: bool = False,
+        replayable: bool = False,
     ) -> Submitted:
         """Like `exec`, but waits for room without blocking the event loop."""
         task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
+        task.replayable = replayable and not self.check
         if not self._queue.has_room():
             await waiting.until_room(self._queue)
         return self._submit(task, False)
@@ -107,6 +114,11 @@ class Device:
 
     def seed(self, seed: Count) -> None:
         """Restart the random numbers of the tasks submitted from now on."""
+        if this_thread().recorder is not None:
+            raise CaptureError(
+                f"{locate(user_origin())} seeds {self.name} inside a captured step, which a replay "
+                "would not do. Seed it outside."
+            )
         self._seed, self._random_tasks = as_seed(seed), 0
 
     def sync(self, timeout: float | None = None) -> None:
@@ -196,7 +208,7 @@ class Device:
         _declare_all(task, "writes", writes, WRITE)
         _declare_all(task, "overwrites", overwrites, OVERWRITE)
         if rng:
-            task.rng_key = True  # the key itself is dealt out with the task's place in the order
+            task.rng_key = 1  # how many keys it takes; they are dealt out when it is submitted
         if self.check:
             task.fn = functools.partial(checking.run_checked, fn, task.accesses, self._space)
         return task
@@ -206,7 +218,8 @@ class Device:
         queue: Queue = self._queue
         if thread.task is not None:
             refuse_inside_task("submit a task")
-        if thread.recorder is not None:
+        if thread.recorder is not None and thread.recorder.taking:
+            queue.check_usable()
             thread.recorder.add(self, task)
             return task
         if wait_for_room and not queue.has_room():
@@ -214,7 +227,7 @@ class Device:
             waiting.wait_for_room(queue)
         if task.rng_key is not None:  # first: making a tuple can start a collection, so not atomic
             count = self._random_tasks
-            self._random_tasks += 1
+            self._random_tasks += task.rng_key
             task.rng_key = (self._seed, count)
         queue.check_usable()
         if not submit(task):
@@ -225,6 +238,12 @@ class Device:
             self._launcher.offer(task)
         return task
 
+    def _submit_recorded(self, step: Any, fn: Any, accesses: Any, owners: Any) -> Task:
+        task: Task = new_task(fn, self._queue, step.name, step.priority)
+        task.origin, task.role, task.rng_key = step.origin, step.role, step.random_tasks or None
+        task.accesses, task.owners = accesses, owners
+        return self._submit(task)
+
     def _check_may_submit(self) -> None:
         if this_thread().task is not None:
             refuse_inside_task("submit a task")
@@ -233,8 +252,7 @@ class Device:
     def _begin_sync(self) -> None:
         waiting.check_may_wait(self._queue)
         self._queue.check_usable()
-        for work in list(self._put_off):
-            work.submit()
+        submit_all_put_off()
 
     def _raise_unseen(self) -> None:
         error = self._queue.log.take_error()
@@ -260,7 +278,7 @@ def _declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
         if mode != READ and storage.before_write is not None:
             submit_put_off_readers(storage)
         declare(task, storage, mode)
-        task.owners.append(blob)  # type: ignore[union-attr]
+        task.owners.append(blob.lease)  # type: ignore[union-attr]
     return 0
 
 
@@ -269,6 +287,19 @@ def submit_put_off_readers(storage: Storage) -> None:
     references, storage.before_write = storage.before_write, None
     for reference in references or ():
         if (work := reference()) is not None:
+            work.submit()
+
+
+def submit_put_off_readers_of(storages: list[Storage]) -> None:
+    storage: Storage
+    for storage in storages:
+        if storage.before_write is not None:
+            submit_put_off_readers(storage)
+
+
+def submit_all_put_off() -> None:
+    for work in sorted(this_thread().put_off):
+        if work.device._queue.fatal is None and not work.device.closed:
             work.submit()
 
 

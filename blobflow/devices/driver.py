@@ -26,6 +26,9 @@ class Driver(Protocol):
 
     def new_stream(self) -> Any: ...
 
+    def graph_builder(self, device: Any) -> Any:
+        """What joins recorded tasks into one launch; None if they are submitted one by one."""
+
     def run(self, stream: Any, body: Callable[[], object]) -> None:
         """Have the effects of `body` happen in the stream's order."""
 
@@ -39,6 +42,12 @@ class Driver(Protocol):
 
     def make_room(self) -> None:
         """Memory is short: finish all streams, and free whatever the driver has cached."""
+
+    def cached_bytes(self) -> int:
+        """The memory that it holds for workspaces and the temporaries of tasks."""
+
+    def free_cached(self) -> None:
+        """Free what the driver has cached for the temporaries of tasks."""
 
     def allocate(self, nbytes: int) -> Any:
         """Raises MemoryError."""

@@ -114,6 +114,14 @@ class Launcher:
             self.pool.release_idle()
         return self.pool.grow(nbytes)
 
+    def release_cached(self) -> None:
+        """Give idle memory back to the card: cached blocks, and the lanes' workspaces."""
+        with self.lock:
+            for lane in self.lanes:
+                lane.workspace = None
+        self.pool.release_idle()
+        self.driver.free_cached()
+
     def _launch(self, task: Task) -> int:
         if self.queue.fatal is None:
             try:

@@ -7,7 +7,8 @@ from ..scheduler.task cimport Resource, Task
 cdef class Block:
     cdef readonly object memory
     cdef readonly long long nbytes
-    cdef object make_array
+    cdef readonly object make_array
+    cdef readonly Pool pool
     cdef dict writable_arrays, read_only_arrays
     cdef Resource last_tenant
 

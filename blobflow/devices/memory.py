@@ -40,6 +40,7 @@ class Block:
         self.memory: Any = memory
         self.nbytes: int = nbytes
         self.make_array = make_array
+        self.pool: Pool | None = None  # that it is on loan from
         self.writable_arrays: dict[Geometry, Any] = {}
         self.read_only_arrays: dict[Geometry, Any] = {}
         self.last_tenant: Resource | None = None  # while free: its tasks may still be running
@@ -114,12 +115,19 @@ class Pool:
     def give_back(self, block: Block, tenant: Resource | None) -> int:
         """Atomic, and so safe in a finalizer."""
         self.in_use -= block.nbytes
+        block.pool = None
         if self.closed:
             self.reserved -= block.nbytes
         else:
             block.last_tenant = tenant
             self.free[block.nbytes].append(block)
         return 0
+
+    def give_away(self, block: Block) -> None:
+        """Never take a block back. It is freed with the last array over it."""
+        block.pool = None
+        self.in_use -= block.nbytes
+        self.reserved -= block.nbytes
 
     def release_idle(self) -> None:
         block: Block
@@ -142,12 +150,13 @@ class Pool:
         self.in_use += block.nbytes
         self.peak_in_use = max(self.peak_in_use, self.in_use)
         block.last_tenant = None
+        block.pool = self
         return block
 
 
 def size_class(nbytes: Bytes) -> int:
-    """`nbytes` rounded up to a multiple of 512, and to one of eight sizes in each doubling."""
+    """`nbytes` rounded up to one of eight sizes in each doubling, in steps of 512 B to 2 MiB."""
     step = 512
-    while step * 16 <= nbytes:
+    while step * 16 <= nbytes and step < 2**21:
         step *= 2
     return max(step, (nbytes + step - 1) // step * step)

@@ -126,6 +126,9 @@ class SimulatedDriver:
         self.streams.append(_Stream(self))
         return self.streams[-1]
 
+    def graph_builder(self, device: Any) -> None:
+        """Each task of a replay is scheduled on its own, which tests the memory plan."""
+
     def run(self, stream: _Stream, body: Callable[[], object]) -> None:
         with self.changed:
             if not self._has_work():
@@ -155,6 +158,12 @@ class SimulatedDriver:
             while self._has_work():
                 self.changed.wait(PATIENCE_SECONDS / 10)
             self.flushing = False
+
+    def cached_bytes(self) -> int:
+        return 0
+
+    def free_cached(self) -> None:
+        """NumPy caches nothing."""
 
     def allocate(self, nbytes: int) -> Any:
         if nbytes > self.memory_left:

@@ -16,7 +16,10 @@ cdef class Storage(Resource):
     cdef readonly Pool pool
     cdef public Block block
     cdef Task birth
-    cdef bint written
+    cdef public bint written
+    cdef public bint shared
+    cdef public unsigned char tag
+    cdef readonly long long serial
     cdef public bint orphaned
     cdef public list before_write
 
@@ -24,5 +27,7 @@ cdef class Storage(Resource):
     cdef int ensure_host_block(self, bint zeroed) except -1
 
 
+cdef long long _serial
+cpdef long long next_serial() noexcept
 cpdef Region new_region(Storage storage, tuple geometry)
 cpdef Storage new_storage(tuple shape, dtype, name, Queue queue, space, Pool pool)

@@ -13,6 +13,8 @@ from .memory import Block, Geometry, Pool, host_array
 
 HOST = "host"  # the address space that all CPU devices share
 
+_serial = 0
+
 
 class Storage(Resource):
     """Pending tasks hold this, and users hold the Blob, so each side can let go on its own."""
@@ -25,6 +27,11 @@ class Storage(Resource):
     block: Block | None  # None until first used
     birth: Task | None  # a reader that zeroed the block, which other readers must follow
     written: bool  # a writer has had its turn on a stream of the Blob's own device
+    shared: bool  # another library holds its memory too, and may change it unseen
+    tag: (
+        int  # changed by its owner whenever tasks recorded before would no longer be the right ones
+    )
+    serial: int  # in the order of creation
     orphaned: bool  # its Blob is gone
     before_write: list[Any] | None  # weak references to work that was put off and reads this
 
@@ -79,8 +86,24 @@ def new_storage(
     storage.nbytes = storage.weight = nbytes
     storage.readers = {}
     storage.name = name
+    storage.serial = next_serial()
     storage.geometry = (shape, dtype, 0, None)
     storage.queue = queue
     storage.space = space
     storage.pool = pool
     return storage
+
+
+def next_serial() -> int:
+    global _serial
+    _serial += 1
+    return _serial
+
+
+def tags_of(storages: list[Storage]) -> bytearray:
+    """Compares equal for as long as none of them is dropped or given another tag."""
+    storage: Storage
+    tags = bytearray(len(storages))
+    for index, storage in enumerate(storages):
+        tags[index] = 255 if storage.orphaned else storage.tag
+    return tags

@@ -55,6 +55,7 @@ class StreamDevice(Device):
             "memory_reserved": pool.reserved,
             "peak_memory_in_use": pool.peak_in_use,
             "peak_memory_reserved": pool.peak_reserved,
+            "workspace_reserved": self._driver.cached_bytes(),
             "staging_reserved": self._staging.reserved,
         }
 

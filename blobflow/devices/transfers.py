@@ -80,7 +80,7 @@ def read_on_host(blob: Blob) -> NDArray[Any]:
     blob.wait()
     task = new_task(partial(_read, blob.device, blob.storage), engine.IMMEDIATE, "numpy", 0)
     declare(task, blob.storage, READ)
-    task.owners = [blob]
+    task.owners = [blob.lease]
     engine.submit_immediate(task)
     waiting.wait_until_done(task, None)
     blob._raise(task.failure)
@@ -104,7 +104,7 @@ def _submit(device: Device, name: str, source: Blob, target: Blob, role: str | N
     move = np.copyto if device._launcher is None else device._launcher.driver.copy
     fn = partial(_copy, move, source.storage, target.storage)
     task = device._prepare(fn, (source,), (), (target,), name, COPY_PRIORITY, False)
-    task.role = role
+    task.role, task.replayable = role, not device.check
     device._submit(task)
 
 

@@ -9,10 +9,15 @@ import numpy as np
 
 from ..devices.device import submit_put_off_readers
 from ..ops.core import movement
+from ..ops.core.base import REPLACED_TAG
 from ..ops.core.modes import no_grad
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import FLOATS, tensor_dtype
+from ..scheduler.threads import this_thread
+from . import assumed
 from .parameter import Parameter
+
+_PLAIN = (bool, int, float, str)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -25,8 +30,18 @@ class Module:
 
     forward: Callable[..., Any]
     training: bool = True
+    _edits: int = 0  # attributes changed so far; a recorded step knows only one count
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name, self)
+        same = old is value or (type(old) is type(value) in _PLAIN and old == value)
+        if not same and name != "training" and this_thread().recorder is None:
+            vars(self)["_edits"] = self._edits + 1
+        super().__setattr__(name, value)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (recorder := this_thread().recorder) is not None:
+            assumed.note_call(recorder.assumptions, self)
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -107,6 +122,7 @@ class Module:
             if moved._blob is not tensor._blob:
                 grad = tensor.grad
                 submit_put_off_readers(tensor._blob.storage)
+                tensor._blob.storage.tag |= REPLACED_TAG
                 tensor._point_at(moved._blob, moved._layout)
                 tensor._view = tensor._narrow = None
                 tensor.grad = None if grad is None else grad.to(device=device, dtype=wanted)
@@ -138,7 +154,7 @@ class Module:
         return self
 
     def extra_repr(self) -> str:
-        plain = (bool, int, float, str, tuple)
+        plain = (*_PLAIN, tuple)
         return ", ".join(
             f"{name}={value!r}"
             for name, value in vars(self).items()

@@ -4,12 +4,11 @@ from .core.tensor import Tensor
 
 # isort: split
 from . import image, math, neural
-from .image.batch_norm import batch_norm
 from .image import *  # noqa: F403
 from .math import *  # noqa: F403
 from .neural import *  # noqa: F403
 
-__all__ = ["Tensor", "batch_norm"]
+__all__ = ["Tensor"]
 __all__ += image.__all__
 __all__ += math.__all__
 __all__ += neural.__all__

@@ -4,7 +4,7 @@ cdef class Resource:
     cdef readonly Task writer
     cdef dict readers
     cdef public object failure
-    cdef readonly long long version
+    cdef public long long version
     cdef readonly Py_ssize_t users
     cdef object payer
 
@@ -14,13 +14,13 @@ cdef class Task:
     cdef readonly object name
     cdef readonly object queue
     cdef readonly long priority
-    cdef readonly tuple origin
+    cdef public tuple origin
     cdef public object fn
     cdef readonly dict accesses
     cdef public list owners
     cdef public object rng_key
     cdef public object role
-    cdef public object replay
+    cdef public bint replayable
 
     cdef int stage
     cdef bint started

@@ -25,6 +25,10 @@ class Resource:
         self.users: int = 0
         self.payer: Any = None  # the queue that `weight` is charged to
 
+    def pending_tasks(self) -> list[Task]:
+        """Once these have completed, so have all its other users."""
+        return [*self.readers] if self.writer is None else [self.writer, *self.readers]
+
     def label(self) -> str:
         return repr(self.name)
 
@@ -42,7 +46,7 @@ class Task:
     owners: list[Any] | None  # keeps the declared memory from being reused until launch
     rng_key: Any
     role: str | None  # the kind of lane that it asks for
-    replay: Any  # what a recording may do with it
+    replayable: bool  # it may be frozen in a CUDA graph
 
     stage: int
     started: bool  # past the point where it can be cancelled
@@ -133,6 +137,12 @@ class Task:
         if self.waiters is not None and wake in self.waiters:
             self.waiters.remove(wake)
             self.queue.add_demand(-1)
+
+    def withdraw(self, why: str) -> None:
+        """For a task that will never be submitted: make waiting for it an error and not a hang."""
+        self.failure = Failure(self, why)
+        self.cancelled = True
+        self.fn = self.owners = None
 
     def describe_reads(self) -> str:
         return ", ".join([used.label() for used, mode in self.accesses.items() if mode == READ])

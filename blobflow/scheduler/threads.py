@@ -7,6 +7,7 @@ from importlib import import_module
 from threading import get_ident, local, main_thread
 from types import FrameType
 from typing import Any
+from weakref import WeakSet
 
 from .errors import UsageError
 
@@ -19,7 +20,8 @@ _getsignal = import_module("_signal").getsignal  # without the slow enum wrapper
 class ThreadState:
     def __init__(self) -> None:
         self.task: Any = None  # the task whose function is running here
-        self.recorder: Any = None  # takes this thread's tasks instead of the scheduler
+        self.recorder: Any = None  # while a step is captured
+        self.put_off: WeakSet[Any] = WeakSet()  # work that was asked for, and has a `submit`
         self.shields: int = 0
         self.interrupted: bool = False
 

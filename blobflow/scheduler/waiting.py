@@ -27,8 +27,8 @@ def check_may_wait(queue: Queue) -> None:
     refuse_inside_task("wait")
     if this_thread().recorder is not None:
         raise CaptureError(
-            f"{locate(user_origin())} waits for the device or reads a value on the host while a "
-            "step is being recorded. Return the tensor from the step, and read it outside."
+            f"{locate(user_origin())} waits for the device or reads a value on the host inside a "
+            "captured step, which a replay would not do. Return the tensor, and read it outside."
         )
     if queue.inherited:
         queue.check_usable()

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..devices.device import Device
+from ..devices.replay.recorder import current_assumptions
 from ..ops.core import creation, mixed, raw
 from ..ops.core.launch import launch
+from ..ops.core.layout import strided
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import float64, int64, widened
 from ..ops.kernels import updates
@@ -25,17 +28,34 @@ class Group(dict[str, Any]):
     def __init__(self, kind: type[Optimizer], entries: dict[str, Any]) -> None:
         super().__init__(entries)
         self.kind = kind
-        self.numbers = kind._numbers(self)
+        self.numbers = kind._numbers(entries)
+        self.state_names = kind._state_names(entries)
         self.on_device: dict[Device, Tensor] = {}
 
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        assumptions = current_assumptions()
+        # A step that computes with a setting is right for that value alone.
+        if assumptions is not None and key != "params" and assumptions.is_new((id(self), key)):
+            assumptions.guards.append(lambda: self.get(key) == value)
+        return value
+
     def __setitem__(self, key: str, value: Any) -> None:
-        numbers = self.kind._numbers(self | {key: value})
-        super().__setitem__(key, value)
-        changed = [index for index, old in enumerate(self.numbers) if numbers[index] != old]
-        self.numbers = numbers
+        if (assumptions := current_assumptions()) is not None:
+            assumptions.is_new((id(self), key))
+            assumptions.effects.append(partial(self._note, key, value))
+        old = self.numbers
+        self._note(key, value)
         for device, tensor in self.on_device.items():
-            for index in () if device.closed else changed:
-                raw.copy_into(tensor.detach()[index], numbers[index], "set optimizer setting")
+            for index in () if device.closed else self.kind._places.get(key, ()):
+                if assumptions is not None or self.numbers[index] != old[index]:
+                    place = raw.over(tensor._blob, strided((), float64, (), index))
+                    raw.copy_into(place, self.numbers[index], "set optimizer setting")
+
+    def _note(self, key: str, value: Any) -> None:
+        self.numbers = self.kind._numbers(self | {key: value})
+        super().__setitem__(key, value)
+        self.state_names = self.kind._state_names(self.copy())
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
@@ -51,6 +71,7 @@ class Optimizer:
     """`params` are Tensors, or dicts of "params" and the settings that differ for them."""
 
     _rule: ClassVar[str]
+    _places: ClassVar[dict[str, tuple[int, ...]]]  # of each setting among the `_numbers`
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -95,6 +116,10 @@ class Optimizer:
 
     def step(self) -> None:
         """Update the parameters that have a gradient. It submits, and does not wait."""
+        assumptions = current_assumptions()
+        if assumptions is not None and assumptions.is_new(self):
+            outline = self._outline()
+            assumptions.guards.append(lambda: self._outline() == outline)
         for group in self.param_groups:
             for bucket in _buckets(group["params"]):
                 self._update(group, bucket)
@@ -105,15 +130,19 @@ class Optimizer:
         raise NotImplementedError
 
     @staticmethod
-    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
+    def _state_names(settings: dict[str, Any]) -> tuple[str | None, str | None, str | None]:
         """The names of the two per-element states and of the step count; None if unused."""
         raise NotImplementedError
+
+    def _outline(self) -> list[Any]:
+        """What decides which tasks `step` submits."""
+        return [group.state_names for group in self.param_groups]
 
     def _parameters(self) -> Iterator[Tensor]:
         return (param for group in self.param_groups for param in group["params"])
 
     def _update(self, group: Group, bucket: list[tuple[Tensor, Tensor]]) -> None:
-        first, second, steps = self._state_names(group)
+        first, second, steps = group.state_names
         inputs = [group.settings(bucket[0][0].device)]
         updated: list[Tensor | None] = []
         narrow_copies = []

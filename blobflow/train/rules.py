@@ -5,13 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
-from .optimizer import Group, Optimizer
+from .optimizer import Optimizer
 
 
 class SGD(Optimizer):
     _rule = "sgd"
+    _places: ClassVar = {
+        "lr": (0,),
+        "momentum": (1,),
+        "dampening": (2,),
+        "weight_decay": (3,),
+        "nesterov": (4,),
+    }
 
     def __init__(
         self,
@@ -37,14 +44,15 @@ class SGD(Optimizer):
         return [*numbers, float(bool(settings["nesterov"]))]
 
     @staticmethod
-    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
-        if not group["momentum"]:
+    def _state_names(settings: dict[str, Any]) -> tuple[str | None, str | None, str | None]:
+        if not settings["momentum"]:
             return None, None, None
-        return "momentum_buffer", None, "step" if group["dampening"] else None
+        return "momentum_buffer", None, "step" if settings["dampening"] else None
 
 
 class Adam(Optimizer):
     _rule = "adam"
+    _places: ClassVar = {"lr": (0,), "betas": (1, 2), "eps": (3,), "weight_decay": (4, 5)}
 
     def __init__(
         self,
@@ -67,7 +75,7 @@ class Adam(Optimizer):
         return [lr, *betas, eps, decay, 0.0]
 
     @staticmethod
-    def _state_names(group: Group) -> tuple[str | None, str | None, str | None]:
+    def _state_names(settings: dict[str, Any]) -> tuple[str | None, str | None, str | None]:
         return "exp_avg", "exp_avg_sq", "step"
 
 

@@ -1,4 +1,4 @@
-"""`pytest --emulate-kernels`: the shared simulated device runs blobflow's CUDA kernels, built by g++.
+"""`pytest --emulate-kernels`: the shared simulated device runs our CUDA kernels, built by g++.
 
 It finds wrong indexing, misaligned loads and missing barriers without a GPU. It is slow, says
 nothing of speed, and stands in for NVIDIA's libraries with NumPy or with "no plan".
@@ -16,7 +16,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from blobflow.devices import registry
+from blobflow.devices import libcuda, registry
 from blobflow.devices.memory import host_array, poison
 from blobflow.devices.simulated import SimulatedDriver
 from blobflow.devices.stream_device import StreamDevice
@@ -67,7 +67,8 @@ class EmulatedDriver(SimulatedDriver):
         stream.ordinal, stream.pointer, stream.processors, stream.deterministic = -1, 0, 2, False
         stream.keep = memory = np.zeros(1024, np.uint32)
         stream.counters = SimpleNamespace(ptr=memory.ctypes.data)
-        stream.live_rng = None
+        stream.live_rng, stream.launches_early = None, False
+        stream.zero = lambda array: array.fill(0)
         stream.generator = lambda seed, count: np.random.default_rng([seed, count])
         return stream
 
@@ -116,7 +117,7 @@ def install():
         return 0
 
     kernel.Kernel._load = build
-    kernel._driver = lambda: SimpleNamespace(cuLaunchKernelEx=launch)
+    libcuda.library = lambda: SimpleNamespace(cuLaunchKernelEx=launch)
     libraries.blas = SimpleNamespace(gemm=gemm, linear=linear)
     libraries.conv = libraries.softmax = libraries.attention = NoPlans()
     driver = EmulatedDriver(0, 1 << 40)

@@ -21,6 +21,12 @@ def sliced_gradient(F, x, y, weight, bias):
     return F.cat([y, F.relu(trained(F, x, weight, bias))], 1)
 
 
+def inception(F, x, y, weight, bias):
+    kept = F.relu(trained(F, x, weight, bias))
+    joined = F.cat([kept, trained(F, y), F.relu(trained(F, y))], 1)
+    return joined * 2 + joined * 3 + joined * 4 + joined * 5 + joined * 6, kept
+
+
 def parameters(channels):
     return normal(channels), normal(channels)
 
@@ -36,6 +42,7 @@ CASES = [
     case("batch_norm odd", residual_block, normal(9, 3), *parameters(3), normal(9, 3)),
     case("batch_norm used twice", used_twice, IMAGES, *parameters(16)),
     case("batch_norm cat", sliced_gradient, IMAGES, IMAGES, *parameters(16)),
+    case("batch_norm inception", inception, IMAGES, normal("n", 8, 3, 5), *parameters(16)),
     case(
         "batch_norm eval",
         lambda F, *x: F.relu(F.batch_norm(*x)),

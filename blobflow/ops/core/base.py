@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from .autograd import Node
     from .tensor import Tensor
 
+# Bits of a Storage's tag: changes after which a recorded step would submit other tasks.
+TRAINABLE_TAG, REPLACED_TAG = 1, 2
+
 
 class ViewOf(NamedTuple):
     """How a view was made, so that it can follow its base through in-place changes."""

@@ -13,7 +13,7 @@ from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.registry import resolve
 from ..dtypes import boolean, float32, float64, int64, tensor_dtype
-from . import movement, raw
+from . import interop, movement, raw
 from .layout import packed
 from .tensor import Tensor
 
@@ -28,6 +28,11 @@ def tensor(
     dtype = None if dtype is None else tensor_dtype(dtype)
     if isinstance(data, Blob):
         data = from_blob(data)
+    elif hasattr(data, "__dlpack__") and not isinstance(data, (Tensor, np.ndarray)):
+        shared = interop.from_dlpack(data.detach() if hasattr(data, "detach") else data)
+        snapshot = tensor(shared, device, dtype, requires_grad)
+        snapshot.blob.wait()  # only then may the caller change its array
+        return snapshot
     if isinstance(data, Tensor):
         target = data.device if device is None else resolve(device)
         copy = movement.moved(data, target) if target is not data.device else data

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import later
 from .tensor import Tensor
+
+# Each may make the result of `cat(tensors, dim)`, and return it with its parts for autograd.
+JOINERS: list[Callable[[Sequence[Tensor], int], tuple[Tensor, list[Tensor]] | None]] = []
+
+
+def joined(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | None:
+    return next(filter(None, (join(tensors, dim) for join in JOINERS)), None)
 
 
 def with_relu(x: Tensor, in_place: bool, plain: Callable[[Tensor], Tensor]) -> Tensor | None:

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ...devices.device import Device
-from ..math import arithmetic, reductions
+from ..kernels.elementwise import Formula
+from ..math import reductions
 from . import later, movement, raw
+from .launch import launch
 from .layout import Layout, packed
 from .tensor import Tensor
+
+_SUMS = (
+    Formula(np.add, "a + b"),
+    Formula(lambda a, b, c: a + b + c, "a + b + c"),
+    Formula(lambda a, b, c, d: a + b + c + d, "a + b + c + d"),
+)
 
 
 def seed(root: Tensor, grad: Tensor | None) -> Tensor:
@@ -37,16 +47,21 @@ def conform(grad: Tensor, layout: Layout, device: Device) -> Tensor:
 
 
 def add(first: Tensor, second: Tensor) -> Tensor:
-    """Put off, since the next op may read both terms in a kernel of its own."""
+    """Put off, so that several terms are added in one kernel, perhaps that of the next op."""
     layout = packed(first.shape, first.dtype, first._layout.order)
-    return later.put_off(total, first.device, layout, first, second)
+    terms = (*terms_of(first, len(_SUMS)), second)
+    return later.put_off(total, first.device, layout, *terms)
 
 
-def terms_of(grad: Tensor) -> tuple[Tensor, ...]:
-    """The one or two Tensors that `grad` is the sum of, for a kernel that can add them itself."""
+def terms_of(grad: Tensor, most: int) -> tuple[Tensor, ...]:
+    """Up to `most` Tensors that `grad` is the sum of, for a kernel that can add them itself."""
     recipe = later.recipe_of_gradient(grad)
-    return recipe.arguments if recipe is not None and recipe.make is total else (grad,)
+    if recipe is not None and recipe.make is total and len(recipe.arguments) <= most:
+        return recipe.arguments
+    return (grad,)
 
 
-def total(first: Tensor, second: Tensor) -> Tensor:
-    return arithmetic.ADD.into(raw.new_like(first), first, second)
+def total(*terms: Tensor) -> Tensor:
+    result = raw.new_like(terms[0])
+    launch("add gradients", _SUMS[len(terms) - 2], terms, (result,), result.dtype)
+    return result

@@ -7,23 +7,35 @@ that would change its inputs: the result is always that of running it at once.
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from ...devices.device import Device
+from ...scheduler.threads import this_thread
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
 
 _NEEDS_VALUES = frozenset(("_blob", "_region", "_node"))
 _WATCHERS_BEFORE_SWEEP = 16
+_sequence = itertools.count()
 
 
 class Recipe:
     """`make(*arguments, **options)` gives the Tensor. `options` are what later ops may set."""
 
-    __slots__ = ("__weakref__", "arguments", "make", "options", "result", "tracking")
+    __slots__ = (
+        "__weakref__",
+        "arguments",
+        "device",
+        "make",
+        "options",
+        "rank",
+        "result",
+        "tracking",
+    )
 
     def __init__(
         self, make: Callable[..., Tensor], arguments: tuple[Any, ...], options: dict[str, Any]
@@ -32,7 +44,11 @@ class Recipe:
         self.arguments = arguments
         self.options = options
         self.tracking = tracking.get()
+        self.rank = next(_sequence)
         self.result: Callable[[], Tensor | None]
+
+    def __lt__(self, other: Recipe) -> bool:
+        return self.rank < other.rank
 
     def assign_to(self, result: Tensor) -> Tensor:
         result._recipe = self
@@ -46,7 +62,8 @@ class Recipe:
                     watchers = [watcher for watcher in watchers if watcher() is not None]
                 watchers.append(reference)
                 storage.before_write = watchers
-        result.device._put_off.add(self)
+        self.device = result.device
+        this_thread().put_off.add(self)
         return result
 
     def submit(self) -> None:

@@ -52,7 +52,9 @@ def launch(
             else:
                 writes.append(blob)
     assert device is not None
-    device.exec(call, reads, writes, overwrites=overwrites, name=name, rng=rng)
+    device.exec(
+        call, reads, writes, overwrites=overwrites, name=name, rng=rng, replayable=replayable
+    )
 
 
 def mixed_devices(name: str, first: Any, second: Any) -> str:
@@ -71,6 +73,11 @@ class _Call:
     regions: list[Any]
     inputs: int
     settings: tuple[Any, ...]
+
+    follows_live_rng = True  # in a CUDA graph, our random kernels look their key up
+
+    def frozen_parts(self) -> tuple[Any, ...]:
+        return self.kernel, *self.regions, *self.settings
 
     def __call__(self, ctx: Context) -> None:
         arguments: list[Any] = [ctx]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from ...devices.arguments import DType
+from ...devices.replay.recorder import Assumptions, current_assumptions
 from ..dtypes import FLOATS, bfloat16, float32, require_float
 from . import raw
 from .modes import current_precision
@@ -31,17 +33,35 @@ class NarrowCopy:
     def __init__(self, weight: Tensor) -> None:
         self.tensor = raw.new_like(weight, bfloat16)
         self.source = weight._blob.storage
-        # A difference, not a version: a replay advances both without coming through here.
-        self.lead: int | None = None
+        self.copied_version = -1
+
+    def is_fresh(self) -> bool:
+        return self.source.version == self.copied_version
 
     def mark_fresh(self) -> None:
-        self.lead = self.source.version - self.tensor._blob.storage.version
+        self._catch_up()
+        assumptions = current_assumptions()
+        if assumptions is not None and assumptions.is_new((self, "written")):
+            assumptions.is_new(self)
+            assumptions.at_the_end(partial(self._leave, assumptions))
 
     def refresh(self, weight: Tensor) -> Tensor:
-        if self.source.version - self.tensor._blob.storage.version != self.lead:
+        if not self.is_fresh():
             raw.copy_into(self.tensor, weight, "cast weight")
             self.mark_fresh()
+        elif (assumptions := current_assumptions()) is not None and assumptions.is_new(self):
+            assumptions.guards.append(self.is_fresh)
         return self.tensor
+
+    def _leave(self, assumptions: Assumptions) -> None:
+        """A replay writes the copy too, and leaves it as fresh or stale as the recording did."""
+        assumptions.effects.append(self._catch_up if self.is_fresh() else self._mark_stale)
+
+    def _catch_up(self) -> None:
+        self.copied_version = self.source.version
+
+    def _mark_stale(self) -> None:
+        self.copied_version = -1
 
 
 def narrow_copy(weight: Tensor) -> NarrowCopy | None:
@@ -53,7 +73,7 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     """The values of `x` in `dtype`, outside autograd."""
     if x.dtype == dtype:
         return x
-    if not x._trainable or dtype != bfloat16:
+    if not x._trainable or dtype != bfloat16 or x._blob.storage.shared:
         return raw.converted(x, dtype)
     copy = narrow_copy(x)
     if copy is None:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...scheduler.errors import UsageError
+from ...scheduler.threads import this_thread
 from ..dtypes import FLOATS
-from .base import TensorState
+from . import assumed
+from .base import TRAINABLE_TAG, TensorState
 from .conversions import Conversions
 from .methods import Methods
 from .operators import Operators
@@ -73,6 +75,8 @@ class Tensor(TensorState, Operators, Methods, Conversions):
     def requires_grad_(self, value: bool = True) -> Self:
         if self._node is None:
             self._check_trainable(self.dtype, value)
+            if self._trainable != bool(value):
+                self._blob.storage.tag ^= TRAINABLE_TAG
             self._trainable = bool(value)
             self._view = None if value else self._view
         elif not value:
@@ -86,6 +90,8 @@ class Tensor(TensorState, Operators, Methods, Conversions):
 
     @property
     def grad(self) -> Tensor | None:
+        if (recorder := this_thread().recorder) is not None:
+            assumed.note_gradient(recorder.assumptions, self, False)
         return self._grad
 
     @grad.setter
@@ -97,6 +103,8 @@ class Tensor(TensorState, Operators, Methods, Conversions):
                     f"a {grad.dtype} tensor of shape {grad.shape} cannot be the gradient of a "
                     f"{self.dtype} one of shape {self.shape}"
                 )
+        if (recorder := this_thread().recorder) is not None:
+            assumed.note_gradient(recorder.assumptions, self, True)
         self._grad = grad
 
     def backward(self, grad: Tensor | None = None, retain_graph: bool = False) -> None:

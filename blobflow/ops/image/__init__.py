@@ -1,6 +1,7 @@
 """Convolution and pooling."""
 
 from ..kernels.nvidia.plan_log import plans as conv_plans
+from .batch_norm import batch_norm
 from .convolution import conv2d
 from .pooling import adaptive_avg_pool2d, avg_pool2d, max_pool2d
 from .transposed import conv_transpose2d
@@ -8,6 +9,7 @@ from .transposed import conv_transpose2d
 __all__ = [
     "adaptive_avg_pool2d",
     "avg_pool2d",
+    "batch_norm",
     "conv2d",
     "conv_plans",
     "conv_transpose2d",

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 from ...devices.arguments import Shape
-from ..core import autograd, gradients, later, raw
+from ..core import autograd, fusion, gradients, later, raw
 from ..core import layout as layouts
 from ..core.launch import launch
 from ..core.tensor import Tensor
@@ -63,22 +65,26 @@ def _normalize(
     training: bool,
     residual: Tensor | None,
     relu: bool,
+    filled: Tensor | None = None,
 ) -> Tensor:
+    """`filled` is the result, if another task computes it."""
     inputs, shape = (input, weight, bias, residual), input.shape
     mask = NO_MASK if not relu else RECOMPUTED if residual is None else STORED
     passed = None
     if mask == STORED and autograd.wanted(*inputs):
         passed = raw.new(x.device, kernels.mask_shape(x.dtype, *x.shape), uint8)
-    result, y = _new(x, shape)
     name = f"batch_norm{'' if residual is None else '+add'}{'+relu' if relu else ''}"
-    added = None if residual is None else _as_rows(residual)
-    launch(name, kernels.normalize, (x, stats, added), (y, passed), relu)
+    result = filled
+    if result is None:
+        result, y = _new(x, shape)
+        added = None if residual is None else _as_rows(residual)
+        launch(name, kernels.normalize, (x, stats, added), (y, passed), relu)
     dtypes = [None if parameter is None else parameter.dtype for parameter in (weight, bias)]
 
     def backward(
         grad: Tensor, needs: list[bool], x: Tensor, stats: Tensor, passed: Tensor | None
     ) -> tuple[Tensor | None, ...]:
-        terms = [_as_rows(term, spaced=True) for term in gradients.terms_of(grad)]
+        terms = [_as_rows(term, spaced=True) for term in gradients.terms_of(grad, 2)]
         g, more = terms if len(terms) == 2 else (terms[0], None)
         # The gradient behind the ReLU is stored if that saves the second pass any reading.
         keep = more is not None or mask == STORED
@@ -99,6 +105,41 @@ def _normalize(
         return input_grad, weight_grad, bias_grad, inner
 
     return autograd.attach(result, "batch_norm", inputs, backward, x, stats, passed)
+
+
+def _join(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | None:
+    """Put-off batch norms that are joined along the channels write straight into the result."""
+    first = tensors[0]
+    recipes: list[Any] = [later.recipe_of(part) for part in tensors]
+    if dim != 1 or len(tensors) > kernels.MOST_PARTS or not first._layout.size:
+        return None
+    for part, recipe in zip(tensors, recipes, strict=True):
+        if (
+            recipe is None
+            or recipe.make is not _normalize
+            or recipe.options["residual"] is not None
+        ):
+            return None
+        if part.dtype != first.dtype or part.shape[1] % 8 or not part.shape[1]:
+            return None
+    widths = [part.shape[1] for part in tensors]
+    shape = (first.shape[0], sum(widths), *first.shape[2:])
+    result = raw.new(first.device, shape, first.dtype, _channels_last(len(shape)))
+    inputs = [operand for recipe in recipes for operand in recipe.arguments[3:5]]
+    relus = tuple(recipe.options["relu"] for recipe in recipes)
+    launch("batch_norm+cat", kernels.normalize_parts, inputs, (_as_rows(result),), relus)
+    parts, start = [], 0
+    for recipe, width in zip(recipes, widths, strict=True):
+        place = layouts.strided(
+            (shape[0], width, *shape[2:]), result.dtype, result._layout.strides, start
+        )
+        filled = raw.over(result._blob, place)
+        parts.append(recipe.make(*recipe.arguments, **recipe.options, filled=filled))
+        start += width
+    return result, parts
+
+
+fusion.JOINERS.append(_join)
 
 
 def _channels_last(ndim: int) -> Shape:

@@ -5,6 +5,7 @@ Matrices start on 16 bytes and are contiguous, except that a gradient's rows may
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from .cuda.kernel import ceil_div, load, vector_width
 
 # Which values a ReLU let through: no ReLU, to be worked out again from x, or stored as bits.
 NO_MASK, RECOMPUTED, STORED = range(3)
+MOST_PARTS = 8
 
 
 def mask_shape(dtype: Any, rows: int, channels: int) -> tuple[int, int]:
@@ -76,6 +78,25 @@ def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, 
         if passed is not None and passed.size:
             passed[...] = np.packbits(values.reshape(*passed.shape, -1) > 0, 2, "little")[..., 0]
         y[...] = np.maximum(values, 0, out=values) if relu else values
+
+
+def normalize_parts(ctx: Any, *arguments: Any) -> None:
+    """An x and its stats for each part; y, which takes them side by side; each part's `relu`."""
+    *inputs, y, relus = arguments
+    parts = list(zip(inputs[::2], inputs[1::2], relus, strict=True))
+    starts = list(itertools.accumulate((x.shape[1] for x, _, _ in parts), initial=0))
+    if not ctx.on_cuda:
+        for (x, stats, relu), start in zip(parts, starts, strict=False):
+            normalize(ctx, x, stats, None, y[:, start : start + x.shape[1]], None, relu)
+        return
+    table = [
+        number
+        for (x, stats, relu), stop in zip(parts, starts[1:], strict=True)
+        for number in (x.data.ptr, stats.data.ptr, x.shape[1], stop, relu)
+    ]
+    table += [0] * (5 * MOST_PARTS - len(table))
+    numbers = (*y.shape, *table)
+    _launch(ctx, "normalize_parts", y, (y,), numbers, False, P=inputs[1].dtype, ENTRIES=len(table))
 
 
 def backward_sums(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...devices.arguments import Shape, as_count
-from ..core import autograd, outputs, raw, views
+from ..core import autograd, fusion, outputs, raw, views
 from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..dtypes import promote
@@ -24,11 +24,14 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if len(x.shape) != len(first.shape) or _with(x.shape, dim, 0) != _with(first.shape, dim, 0):
             raise ValueError(f"cat cannot join shapes {first.shape} and {x.shape} along {dim}")
     sizes = tuple(x.shape[dim] for x in tensors)
-    dtype = promote(*dict.fromkeys(x.dtype for x in tensors))
-    largest = max(tensors, key=Tensor.numel)  # its order keeps channels-last as it is
-    shape = _with(first.shape, dim, sum(sizes))
-    result = raw.new(first.device, shape, dtype, largest._layout.order)
-    launch("cat", kernels.concatenate, tensors, (result,), dim, sizes)
+    if fused := fusion.joined(tensors, dim):
+        result, tensors = fused
+    else:
+        dtype = promote(*dict.fromkeys(x.dtype for x in tensors))
+        largest = max(tensors, key=Tensor.numel)  # its order keeps channels-last as it is
+        shape = _with(first.shape, dim, sum(sizes))
+        result = raw.new(first.device, shape, dtype, largest._layout.order)
+        launch("cat", kernels.concatenate, tensors, (result,), dim, sizes)
     return autograd.attach(result, "cat", tensors, lambda grad, _: _pieces(grad, sizes, dim))
 
 

@@ -94,6 +94,30 @@ KERNEL BOUNDS(THREADS) normalize(const T* __restrict__ x, const A* __restrict__ 
       });
 }
 
+// Several of those side by side in `y`. For each the table has: x, stats, its channels, the channel
+// of `y` after its last, and whether a ReLU follows.
+KERNEL BOUNDS(THREADS) normalize_parts(T* __restrict__ y, i64 rows, int channels,
+                                       const __grid_constant__ Table<ENTRIES> table) {
+  int c = first_channel();
+  if (c >= channels) return;
+  const u64* part = table.entry;
+  while (c >= part[3]) part += 5;
+  int width = part[2], own = c - (part[3] - width);
+  const T* x = reinterpret_cast<const T*>(part[0]) + own;
+  Affine affine(reinterpret_cast<const A*>(part[1]), width, own);
+  bool relu = part[4];
+  for_my_rows<FORWARDS>(
+      rows, [&](i64 row) { return fetch<V>(x + row * width); },
+      [&](const Pack<T, V>& loaded, i64 row) {
+        A values[V];
+        UNROLL for (int v = 0; v < V; ++v) {
+          values[v] = affine(cast<A>(loaded.at[v]), v);
+          if (relu && values[v] < 0) values[v] = 0;
+        }
+        store(y + row * channels + c, values);
+      });
+}
+
 // The sums that the gradients need, over g = grad + more (if MORE), masked by a ReLU that is
 // worked out again (MASK 1) or was stored (MASK 2). With KEEP, g goes to `kept`.
 // dx = SCALE * g + slopes[0] * (x - MEAN) + slopes[1]; `weight_of_rows` is 0 for fixed statistics.

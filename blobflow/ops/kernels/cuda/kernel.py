@@ -11,12 +11,15 @@ import ctypes
 import os
 import re
 import struct
-import threading
 from functools import cache
 from importlib import resources
 from typing import Any
 
 import numpy as np
+
+from ....devices import libcuda
+
+EARLY = int(os.environ.get("BF_EARLY", "0"))
 
 C_TYPES = {
     "float16": "half",
@@ -34,8 +37,6 @@ C_TYPES = {
     "uint64": "u64",
 }
 _STRUCT_CODES = dict(zip(C_TYPES.values(), "HHfd?bhiqBHIQ", strict=True))
-_CONFIG = struct.Struct("7I2PI")  # CUlaunchConfig
-_PARAMETER_BYTES = 4096
 
 
 def c_type(dtype: Any) -> str:
@@ -74,13 +75,14 @@ class Kernel:
     def __init__(self, text: str, name: str, settings: dict[str, Any]) -> None:
         shared, *kernels = text.split("\nKERNEL ")
         own = next(kernel for kernel in kernels if re.match(rf"(BOUNDS\(.*?\) )?{name}\(", kernel))
+        own = own.replace(") {", ") {\n  follow_previous_kernel();", 1)
         settings = dict(settings)
         if isinstance(element := settings.get("T"), np.dtype):
             settings.setdefault("A", arithmetic_type(element))
         macros = {key: _macro(value) for key, value in settings.items()}
         defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
         self.name = name
-        self.source = f"{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
+        self.source = f"#define EARLY {EARLY}\n{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
         parameters = re.search(rf"{name}\((.*?)\) {{", own, re.DOTALL)
         assert parameters is not None
         codes = [_struct_code(parameter, macros) for parameter in parameters[1].split(",")]
@@ -93,20 +95,15 @@ class Kernel:
     ) -> None:
         if not (grid[0] and grid[1]):
             return
-        stream, buffers = ctx._launch_stream, _buffers
+        stream = ctx._launch_stream
         values = list(arguments)
         for index in self.pointers:
             value = values[index]
             if type(value) is not int:
                 values[index] = 0 if value is None else value.data.ptr
         function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
-        self.packer.pack_into(buffers.parameters, 0, *values)
-        buffers.size.value = self.packer.size
-        _CONFIG.pack_into(buffers.config, 0, *grid, 1, *block, 1, 0, stream.pointer, 0, 0)
-        if status := _driver().cuLaunchKernelEx(buffers.config, function, None, buffers.extra):
-            from cupy.cuda.driver import CUDADriverError
-
-            raise CUDADriverError(status)
+        early = stream.launches_early and EARLY > 0
+        libcuda.launch(function, grid, block, stream.pointer, self.packer, values, early)
 
     def _load(self, ordinal: int) -> tuple[Any, ctypes.c_void_p]:
         import cupy
@@ -143,22 +140,3 @@ def _struct_code(parameter: str, macros: dict[str, str]) -> str:
         return f"{macros.get(table[1], table[1])}Q"
     kind = parameter.strip().rsplit(" ", 1)[0]
     return _STRUCT_CODES[macros.get(kind, kind)]
-
-
-class _Buffers(threading.local):
-    def __init__(self) -> None:
-        self.config = (ctypes.c_uint64 * 8)()
-        self.parameters = (ctypes.c_uint64 * (_PARAMETER_BYTES // 8))()
-        self.size = ctypes.c_size_t()
-        # CU_LAUNCH_PARAM_BUFFER_POINTER, CU_LAUNCH_PARAM_BUFFER_SIZE, CU_LAUNCH_PARAM_END
-        self.extra = (ctypes.c_size_t * 5)(
-            1, ctypes.addressof(self.parameters), 2, ctypes.addressof(self.size), 0
-        )
-
-
-_buffers = _Buffers()
-
-
-@cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")

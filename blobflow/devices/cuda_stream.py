@@ -1,0 +1,159 @@
+"""A CUDA stream, and what belongs to it alone."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import statistics
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cupy.cuda import runtime
+
+from . import libcuda
+
+# Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
+CUBLAS_WORKSPACE_BYTES = 4 << 20
+COUNTER_BYTES = 4096
+MEASUREMENTS, CALLS_PER_MEASUREMENT = 3, 2
+HEAD_START_SECONDS = 150e-6
+
+_PROCESSOR_COUNT, _MAJOR_VERSION = 16, 75  # cudaDeviceAttr
+_COPIES, _COPY_THREADS, _COPY_BLOCKS = 8, 256, 1024
+_COPY_PARAMETERS = struct.Struct(f"{3 + 3 * _COPIES}Q")
+_KERNELS = cupy.RawModule(
+    code=r"""
+typedef unsigned long long u64;
+
+extern "C" __global__ void delay(long long nanoseconds) {
+  long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  while (now - start < nanoseconds);
+}
+
+struct Copies { struct { char* to; const char* from; u64 bytes; } entry[COPIES]; };
+
+extern "C" __global__ void copy_all(u64* words, u64 first, u64 second,
+                                    const __grid_constant__ Copies copies) {
+  u64 at = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+  if (words && at == 0 && blockIdx.y == 0) words[0] = first, words[1] = second;
+  auto copy = copies.entry[blockIdx.y];
+  u64 vectors = (u64(copy.to) | u64(copy.from)) % 16 ? 0 : copy.bytes / 16;
+  for (u64 i = at; i < vectors; i += step) ((uint4*)copy.to)[i] = ((const uint4*)copy.from)[i];
+  for (u64 i = vectors * 16 + at; i < copy.bytes; i += step) copy.to[i] = copy.from[i];
+}""".replace("COPIES", str(_COPIES))
+)
+
+
+def delay(seconds: float) -> None:
+    """Keep the current stream busy."""
+    _KERNELS.get_function("delay")((1,), (1,), (np.int64(seconds * 1e9),))
+
+
+class Address(NamedTuple):
+    ptr: int
+
+
+class Stream:
+    """Handles are made on first use: they take time."""
+
+    def __init__(self, ordinal: int, deterministic: bool, priority: int = 0) -> None:
+        self.ordinal = ordinal
+        self.deterministic = deterministic
+        self.native = cupy.cuda.Stream(non_blocking=True, priority=priority)
+        self.pointer: int = self.native.ptr
+        self.handle = ctypes.c_void_p(self.pointer)
+        self.processors: int = runtime.deviceGetAttribute(_PROCESSOR_COUNT, ordinal)
+        self.launches_early: bool = runtime.deviceGetAttribute(_MAJOR_VERSION, ordinal) >= 9
+        self.live_rng: int | None = None  # in a CUDA graph: where the random key of a replay is
+        # For kernels whose last block finishes a sum. They leave the counters at zero.
+        self.memory = [cupy.cuda.Memory(COUNTER_BYTES)]
+        self.counters = Address(self.memory[0].ptr)
+        runtime.memsetAsync(self.counters.ptr, 0, COUNTER_BYTES, self.pointer)
+        self._cleanup = contextlib.ExitStack()
+        self._cublas: int | None = None
+        self._cudnn: Any = None
+        self._copy_all: ctypes.c_void_p | None = None
+
+    @property
+    def cublas(self) -> int:
+        return self._cublas or self._open_cublas()
+
+    @property
+    def cudnn(self) -> Any:
+        return self._open_cudnn() if self._cudnn is None else self._cudnn
+
+    def open_handles_like(self, others: Iterable[Stream]) -> None:
+        for other in others:
+            if other._cublas is not None and self._cublas is None:
+                self._open_cublas()
+            if other._cudnn is not None and self._cudnn is None:
+                self._open_cudnn()
+
+    def set_cublas_workspace(self, address: int) -> None:
+        from nvmath.bindings import cublas
+
+        cublas.set_workspace(self._cublas, address, CUBLAS_WORKSPACE_BYTES)
+
+    def zero(self, array: Any) -> None:
+        if array.nbytes:
+            runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.pointer)
+
+    def copy_all(self, copies: Sequence[tuple[int, int, int]], words: int, *values: int) -> None:
+        """One launch for copies (to, from, bytes) on the card, and two `values` to `words`."""
+        if self._copy_all is None:
+            self._copy_all = ctypes.c_void_p(_KERNELS.get_function("copy_all").kernel.ptr)
+        for start in range(0, max(len(copies), 1), _COPIES):
+            some = copies[start : start + _COPIES] or [(0, 0, 0)]
+            table = [number for copy in some for number in copy]
+            blocks = min(max(table[2::3]) // (16 * _COPY_THREADS) + 1, _COPY_BLOCKS)
+            arguments = [words, *values, *table, *[0] * (3 * _COPIES - len(table))]
+            shape = (blocks, len(some)), (_COPY_THREADS, 1)
+            libcuda.launch(self._copy_all, *shape, self.pointer, _COPY_PARAMETERS, arguments)
+
+    def generator(self, seed: int, count: int) -> Any:
+        entropy = np.random.SeedSequence([seed, count]).generate_state(1, np.uint64)
+        return cupy.random.Generator(cupy.random.Philox4x3210(int(entropy[0])))
+
+    def measure(self, work: Callable[[], object]) -> float:
+        work()
+        runtime.deviceSynchronize()
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        times = []
+        for _ in range(MEASUREMENTS):
+            delay(HEAD_START_SECONDS)  # so that the host's launch time is not what is measured
+            start.record()
+            for _ in range(CALLS_PER_MEASUREMENT):
+                work()
+            end.record()
+            end.synchronize()
+            times.append(cupy.cuda.get_elapsed_time(start, end) / 1e3 / CALLS_PER_MEASUREMENT)
+        return float(statistics.median(times))
+
+    def close(self) -> None:
+        self._cleanup.close()
+        self.memory.clear()
+        cupy.get_default_memory_pool().free_all_blocks(self.native)
+
+    def _open_cublas(self) -> int:
+        from nvmath.bindings import cublas
+
+        handle: int = cublas.create()
+        self._cublas = handle
+        self._cleanup.callback(cublas.destroy, handle)
+        cublas.set_stream(handle, self.pointer)
+        self.memory.append(cupy.cuda.Memory(CUBLAS_WORKSPACE_BYTES))
+        self.set_cublas_workspace(self.memory[-1].ptr)
+        return handle
+
+    def _open_cudnn(self) -> Any:
+        import cudnn
+
+        self._cudnn = cudnn.create_handle()
+        self._cleanup.callback(cudnn.destroy_handle, self._cudnn)
+        cudnn.set_stream(handle=self._cudnn, stream=self.pointer)
+        return self._cudnn

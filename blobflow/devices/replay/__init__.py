@@ -1,0 +1,1 @@
+"""Recording a step's tasks once, and replaying them."""

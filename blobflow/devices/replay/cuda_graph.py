@@ -1,0 +1,251 @@
+"""Turns recorded steps into one CUDA graph whose edges are their dependencies and no others."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, cast
+
+import cupy
+import numpy as np
+
+from ...scheduler.errors import CaptureError
+from ...scheduler.origins import locate
+from ...scheduler.terms import READ
+from .. import libcuda
+from ..context import DeviceLane, call_outside_queue
+from ..cuda_driver import CUDADriver
+from ..cuda_stream import COUNTER_BYTES, CUBLAS_WORKSPACE_BYTES, Address, Stream
+from ..device import Device
+from ..memory import Block
+from ..storage import Storage
+from . import ordering
+from .memory_plan import ALIGNMENT
+from .recorder import Step
+
+# Steps with less slack than this share of the whole get the GPU first.
+URGENT_SLACK = 0.05
+HIGHEST_PRIORITY = -5  # the driver clamps it to the card's range
+
+_RELAXED_CAPTURE = 2  # CUstreamCaptureMode: other threads may go on using CUDA
+_CAPTURING = 1  # CUstreamCaptureStatus
+_REPLACE_DEPENDENCIES = 1  # CUstreamUpdateCaptureDependencies_flags
+_USE_NODE_PRIORITY = 8  # CUgraphInstantiate_flags
+_LIVE_RNG_BYTES = 512
+
+Copies = Sequence[tuple[Storage, Storage, int]]  # target, source, offset in the source
+
+
+class Graph:
+    """The function of a task that stands for many."""
+
+    def __init__(self, handle: ctypes.c_void_p, state: Any, random: bool) -> None:
+        self.handle = handle
+        self.memory = [state]
+        self.live_rng: int = state.storage.block.memory.ptr if random else 0
+        weakref.finalize(self, libcuda.library().cuGraphExecDestroy, handle).atexit = False
+
+    def __call__(self, ctx: Any) -> None:
+        self.launch((), (), ctx)
+
+    def launch(self, before: Copies, after: Copies, ctx: Any) -> None:
+        stream = ctx._launch_stream
+        if before or self.live_rng:
+            key = ctx.rng_key if self.live_rng else (0, 0)
+            stream.copy_all(_addresses(before), self.live_rng, *key)
+        libcuda.call("cuGraphLaunch", self.handle, stream.handle)
+        if after:
+            stream.copy_all(_addresses(after), 0, 0, 0)
+
+
+def _addresses(copies: Any) -> list[tuple[int, int, int]]:
+    return [
+        (target.array().data.ptr, source.array().data.ptr + offset, target.nbytes)
+        for target, source, offset in copies
+    ]
+
+
+class _CaptureStream(Stream):
+    """Its steps will run at the same time as each other, so they can share nothing."""
+
+    has_cublas_workspace = False
+
+    @property
+    def cublas(self) -> int:
+        handle = super().cublas
+        if not self.has_cublas_workspace:
+            self.has_cublas_workspace = True
+            self.set_cublas_workspace(cupy.empty(CUBLAS_WORKSPACE_BYTES, np.uint8).data.ptr)
+        return handle
+
+    def begin_step(self, counters: int) -> None:
+        self.counters = Address(counters)
+        self.has_cublas_workspace = False
+
+    def measure(self, work: Callable[[], object]) -> float:
+        raise CaptureError("a plan cannot be tuned inside a CUDA graph")
+
+
+class GraphBuilder:
+    """One for each device."""
+
+    def __init__(self, device: Device) -> None:
+        assert device._launcher is not None
+        self.device = weakref.ref(device)
+        self.lock = device._launcher.lock
+        self.driver = cast(CUDADriver, device._launcher.driver)
+        self.serial = len(device._launcher.compute) == 1
+        self.own_streams = list(self.driver.streams)
+        self.lanes = [
+            DeviceLane("graph", cupy, device._space, self.driver.new_stream(_CaptureStream, level))
+            for level in (0, HIGHEST_PRIORITY)
+        ]
+
+    def rehearse(self, steps: Sequence[Step], temporaries: Iterable[Storage]) -> list[int]:
+        """Capture the steps and throw the graph away, to learn how much scratch each one takes."""
+        sizes = [0] * len(steps)
+        pool = cupy.cuda.MemoryPool()
+
+        def allocate(index: int, nbytes: int) -> Any:
+            sizes[index] += _aligned(nbytes)
+            return pool.malloc(nbytes)
+
+        with cupy.cuda.Device(self.driver.ordinal):
+            largest = max((storage.nbytes for storage in temporaries), default=0)
+            stand_in = cupy.cuda.Memory(max(largest, ALIGNMENT))
+            for storage in temporaries:
+                storage.block = Block(stand_in, largest, self.driver.make_array)
+                storage.written = True
+            chain = [[index - 1] if index else [] for index in range(len(steps))]
+            with self._captured(steps, chain, [False] * len(steps), stand_in.ptr, 0, allocate):
+                pass
+        return sizes
+
+    def build(self, steps: Sequence[Step], slack: Sequence[float], scratch: Sequence[Any]) -> Graph:
+        device = self.device()
+        assert device is not None
+        state = device.blob(_LIVE_RNG_BYTES + COUNTER_BYTES * len(steps), "uint8", "graph state")
+        device.exec(lambda ctx: None, writes=[state], name="allocate").wait()
+        address = state.storage.array().data.ptr
+        if self.serial:
+            parents = [[index - 1] if index else [] for index in range(len(steps))]
+        else:
+            parents = ordering.Graph(ordering.conflicts(steps)).parents
+        urgent = [not self.serial and share < URGENT_SLACK for share in slack]
+        taken = [0] * len(steps)
+
+        def allocate(index: int, nbytes: int) -> Any:
+            if nbytes == 0:
+                return state.storage.array().data
+            start = taken[index]
+            taken[index] += _aligned(nbytes)
+            if scratch[index] is None or taken[index] > scratch[index].nbytes:
+                raise CaptureError("it allocates more memory in one call than in another")
+            return scratch[index].array(((nbytes,), np.dtype(np.uint8), start, None), True).data
+
+        handle = ctypes.c_void_p()
+        with (
+            cupy.cuda.Device(self.driver.ordinal),
+            self._captured(steps, parents, urgent, address, COUNTER_BYTES, allocate) as graph,
+        ):
+            flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
+            libcuda.call("cuGraphInstantiateWithFlags", ctypes.byref(handle), graph, flags)
+        result = Graph(handle, state, any(step.random_tasks for step in steps))
+        for step in steps:
+            step.accesses[state.storage] = READ
+        return result
+
+    @contextlib.contextmanager
+    def _captured(
+        self,
+        steps: Sequence[Step],
+        parents: Sequence[list[int]],
+        urgent: Sequence[bool],
+        state: int,
+        state_per_step: int,
+        allocate: Callable[[int, int], Any],
+    ) -> Iterator[ctypes.c_void_p]:
+        main, side = (lane.stream for lane in self.lanes)
+        for stream in (main, side):
+            stream.open_handles_like(self.own_streams)
+            stream.live_rng = state
+        graph = ctypes.c_void_p()
+        ends: list[list[int]] = []  # for each step, the nodes that finish it
+        random_tasks = 0
+        with self.lock, _no_collection():
+            libcuda.call("cuStreamBeginCapture_v2", main.handle, _RELAXED_CAPTURE)
+            try:
+                side.native.wait_event(main.native.record())
+                for index, step in enumerate(steps):
+                    lane = self.lanes[urgent[index]]
+                    _continue_from(
+                        lane.stream, [n for parent in parents[index] for n in ends[parent]]
+                    )
+                    lane.stream.begin_step(state + _LIVE_RNG_BYTES + index * state_per_step)
+                    key = (0, random_tasks) if step.random_tasks else None
+                    with cupy.cuda.using_allocator(lambda n, index=index: allocate(index, n)):
+                        ends.append(_add(step, lane, key))
+                    random_tasks += step.random_tasks
+                # A capture can end only on a stream that follows all of it.
+                inner = {parent for own in parents for parent in own}
+                leaves = [n for index, own in enumerate(ends) if index not in inner for n in own]
+                _continue_from(side, leaves)
+                main.native.wait_event(side.native.record())
+            except BaseException:
+                libcuda.library().cuStreamEndCapture(main.handle, ctypes.byref(graph))
+                raise
+            libcuda.call("cuStreamEndCapture", main.handle, ctypes.byref(graph))
+        try:
+            yield graph
+        finally:
+            libcuda.call("cuGraphDestroy", graph)
+
+
+def _add(step: Step, lane: DeviceLane, rng_key: Any) -> list[int]:
+    try:
+        with lane.stream.native:
+            call_outside_queue(step, rng_key, lane)
+        return _last_nodes(lane.stream)
+    except Exception as error:
+        raise CaptureError(
+            f"task {step.name!r} (submitted at {locate(step.origin)}) is marked replayable, but "
+            f"cannot join a CUDA graph: {error}"
+        ) from error
+    finally:
+        lane.workspace = None
+
+
+def _continue_from(stream: Stream, nodes: list[int]) -> None:
+    unique = list(dict.fromkeys(nodes))
+    array, count = (ctypes.c_void_p * len(unique))(*unique), ctypes.c_size_t(len(unique))
+    call = "cuStreamUpdateCaptureDependencies"
+    libcuda.call(call, stream.handle, array, count, _REPLACE_DEPENDENCIES)
+
+
+def _last_nodes(stream: Stream) -> list[int]:
+    status, count = ctypes.c_int(), ctypes.c_size_t()
+    nodes = ctypes.POINTER(ctypes.c_void_p)()
+    outputs = (ctypes.byref(status), None, None, ctypes.byref(nodes), ctypes.byref(count))
+    libcuda.call("cuStreamGetCaptureInfo_v2", stream.handle, *outputs)
+    if status.value != _CAPTURING:
+        raise CaptureError("it made a call that ends a capture, such as one that synchronizes")
+    return [nodes[index] for index in range(count.value)]
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A finalizer that frees GPU memory would synchronize, and so spoil the capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,86 @@
+"""Lays a step's temporaries out in one arena, sharing memory between those that cannot overlap.
+
+The hazards alone would allow little sharing in backward: nothing waits for a filter gradient
+until the update, so nothing could follow its inputs. The plan therefore lets a task lag at most
+LAG steps behind the recorded order before its memory is wanted, and adds the edges that say so.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .ordering import Graph
+
+LAG = 24
+ALIGNMENT = 512
+
+
+@dataclass(eq=False)
+class Tenant:
+    nbytes: int
+    arena: int  # there is one for each device
+    users: int = 0  # a bit for each step; the first of them fills it
+    offset: int = 0
+
+    @property
+    def first(self) -> int:
+        return (self.users & -self.users).bit_length() - 1
+
+    @property
+    def size(self) -> int:
+        return -(-max(self.nbytes, 1) // ALIGNMENT) * ALIGNMENT
+
+
+def plan(waits: Sequence[int], tenants: Sequence[Tenant]) -> list[list[int]]:
+    """Give each tenant its offset. Returns the further steps that each step must wait for."""
+    natural = Graph(waits)
+    evicted = [0] * len(waits)
+    for arena in {tenant.arena for tenant in tenants}:
+        own = [tenant for tenant in tenants if tenant.arena == arena]
+        _pack(own, [_last_step(tenant, natural) for tenant in own])
+        _find_evictions(own, evicted)
+    planned = Graph()
+    return [
+        [parent for parent in planned.append(earlier | old) if not ancestors >> parent & 1]
+        for earlier, old, ancestors in zip(waits, evicted, natural.ancestors, strict=True)
+    ]
+
+
+def _last_step(tenant: Tenant, graph: Graph) -> int:
+    """The last step, within LAG of its last user, that may run beside one of its users."""
+    last = tenant.users.bit_length() - 1
+    for step in range(min(last + LAG, len(graph.ancestors) - 1), last, -1):
+        if tenant.users & ~graph.ancestors[step]:
+            return step
+    return last
+
+
+def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
+    """Largest first, each into the lowest gap among those that are alive with it."""
+    order = sorted(range(len(tenants)), key=lambda index: -tenants[index].size)
+    firsts = np.array([tenants[index].first for index in order])
+    lasts = np.array([last_steps[index] for index in order])
+    starts, stops = np.zeros((2, len(order)), np.int64)
+    for placed, index in enumerate(order):
+        tenant = tenants[index]
+        alive = (firsts[:placed] <= lasts[placed]) & (lasts[:placed] >= firsts[placed])
+        by_address = np.flatnonzero(alive)[np.argsort(starts[:placed][alive])]
+        gap_starts = np.append(0, np.maximum.accumulate(stops[by_address]))
+        fits = np.append(starts[by_address] - gap_starts[:-1] >= tenant.size, True)
+        tenant.offset = int(gap_starts[fits.argmax()])
+        starts[placed], stops[placed] = tenant.offset, tenant.offset + tenant.size
+
+
+def _find_evictions(tenants: Sequence[Tenant], evicted: list[int]) -> None:
+    """For each step, add the users of whatever last lay where its new tenants go."""
+    edges = np.unique([(tenant.offset, tenant.offset + tenant.size) for tenant in tenants])
+    occupant = np.full(len(edges), -1)
+    for index in sorted(range(len(tenants)), key=lambda index: tenants[index].first):
+        tenant = tenants[index]
+        start, stop = np.searchsorted(edges, (tenant.offset, tenant.offset + tenant.size))
+        for previous in set(occupant[start:stop].tolist()) - {-1}:
+            evicted[tenant.first] |= tenants[previous].users
+        occupant[start:stop] = index

@@ -1,0 +1,5 @@
+"""`bf.capture`: when a recording of a function applies, and its Tensor arguments and results."""
+
+from .step import CapturedStep, capture
+
+__all__ = ["CapturedStep", "capture"]

@@ -1,0 +1,129 @@
+"""One recorded call of a function, on stand-ins for its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from ...devices.blob import Blob
+from ...devices.replay import ports
+from ...devices.replay.recorder import Recorder
+from ...devices.replay.recording import Recording, merged_accesses
+from ...scheduler.terms import READ
+from ..core import raw
+from ..core.tensor import Tensor
+from . import trees
+
+Array = Tensor | Blob
+
+
+class Take:
+    """Making one calls the function, and submits nothing unless the function raises."""
+
+    def __init__(
+        self, fn: Callable[..., Any], arguments: Any, leaves: list[Array], pinned: Container[int]
+    ) -> None:
+        """The `leaves` of `arguments` at the `pinned` positions are used as they are."""
+        passed = [leaf if at in pinned else _stand_in(leaf) for at, leaf in enumerate(leaves)]
+        self.stand_ins = [leaf for at, leaf in enumerate(passed) if at not in pinned]
+        self.inputs = [blob_of(stand_in) for stand_in in self.stand_ins]
+        remaining = iter(passed)
+        self._fill([leaf for at, leaf in enumerate(leaves) if at not in pinned])
+        args, kwargs = trees.mapped(
+            arguments, lambda leaf: leaf if getattr(leaf, "_trainable", False) else next(remaining)
+        )
+        self.recorder = recorder = Recorder(taking=True)
+        with recorder.listening():
+            self.result = trees.mapped(fn(*args, **kwargs), detached)
+
+        accesses = merged_accesses(recorder.steps)
+        self.changed_inputs = [
+            index
+            for index, port in enumerate(self.inputs)
+            if accesses.get(port.storage, READ) != READ
+        ]
+        # What lived before the step and is returned stays itself, as it would in a plain call.
+        outputs: dict[Any, Blob] = {}
+        trees.mapped(
+            self.result, lambda leaf: outputs.setdefault(blob_of(leaf).storage, blob_of(leaf))
+        )
+        own = {port.storage for port in self.inputs}
+        self.outputs = [
+            blob
+            for storage, blob in outputs.items()
+            if storage.serial > recorder.first_serial or storage in own
+        ]
+        self.outside = [s for s in recorder.leases if s.serial <= recorder.first_serial]
+        self.reads = {storage for storage, mode in accesses.items() if mode == READ}
+        self.writes = accesses.keys() - self.reads
+
+    def suits(self, leaves: list[Array]) -> bool:
+        """A copy will not do for memory that the step changes and reaches in two ways."""
+        storages = [blob_of(leaf).storage for leaf in leaves]
+        return self.writes.isdisjoint(storages) and not any(
+            storages.count(storages[index]) > 1 or storages[index] in self.reads
+            for index in self.changed_inputs
+        )
+
+    def run_once(self, leaves: list[Array]) -> Any:
+        """Submit the tasks one by one, as a plain call would have."""
+        self.recorder.submit_once()
+        return self._finish(leaves, self.outputs)
+
+    def prepare(self, name: str) -> None:
+        self.recording = Recording(self.recorder, name)
+        self.replayer = ports.Replayer(self.recording, self.inputs, self.outputs)
+        self.effects = self.recorder.assumptions.effects
+        del self.recorder
+
+    def replay(self, leaves: list[Array]) -> Any:
+        copies = self.replayer.run(_sources(leaves))
+        for effect in self.effects:
+            effect()
+        return self._finish(leaves, copies)
+
+    def _fill(self, leaves: list[Array]) -> None:
+        for port, source in zip(self.inputs, _sources(leaves), strict=True):
+            ports.fill(port, *source)
+
+    def _finish(self, leaves: list[Array], copies: Sequence[Blob]) -> Any:
+        for index in self.changed_inputs:
+            leaf, stand_in = leaves[index], self.stand_ins[index]
+            if isinstance(leaf, Blob):
+                leaf.copy_from(blob_of(stand_in))
+            else:
+                raw.copy_into(leaf, stand_in)  # type: ignore[arg-type]
+        fresh = dict(zip(self.outputs, copies, strict=True))
+
+        def renew(leaf: Array) -> Array:
+            if isinstance(leaf, Blob):
+                return fresh.get(leaf, leaf)
+            return raw.over(fresh.get(leaf._blob, leaf._blob), leaf._layout)
+
+        return trees.mapped(self.result, renew)
+
+
+def detached(leaf: Array) -> Array:
+    return raw.alias(leaf) if isinstance(leaf, Tensor) else leaf
+
+
+def blob_of(leaf: Array) -> Blob:
+    return leaf if isinstance(leaf, Blob) else leaf._blob
+
+
+def _stand_in(leaf: Array) -> Array:
+    if isinstance(leaf, Blob):
+        return leaf.device.blob(leaf.shape, leaf.dtype, leaf.name)
+    return raw.new_like(leaf)
+
+
+def _sources(leaves: list[Array]) -> list[ports.Source]:
+    sources = []
+    for leaf in leaves:
+        if isinstance(leaf, Blob):
+            sources.append((leaf, 0))
+        elif leaf._layout.dense:
+            sources.append((leaf._blob, leaf._layout.geometry[2]))
+        else:
+            sources.append((raw.copy_into(raw.new_like(leaf), leaf)._blob, 0))
+    return sources

@@ -1,0 +1,109 @@
+"""Sharing memory with NumPy, CuPy and PyTorch through DLPack.
+
+The hand-over is ordered in both directions. After it each side knows only its own work, so hand
+the array over again, or synchronize, before one side touches what the other has changed since.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from ...devices import sharing
+from ...devices.cpu import CPU
+from ...devices.cuda import CUDA
+from ...devices.device import Device
+from ...devices.registry import resolve
+from ..dtypes import bfloat16, tensor_dtype
+from . import raw
+from .layout import strided
+from .tensor import Tensor
+
+_ON_CPU, _ON_CUDA, _PINNED = 1, 2, 3  # DLDeviceType
+_UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
+# Where a capsule's DLTensor starts, and where in that its type code is.
+_TENSOR_AT = {b"dltensor": 0, b"dltensor_versioned": 32}
+_TYPE_CODE_AT = 20
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def dlpack_device(x: Tensor) -> tuple[int, int]:
+    return (_ON_CUDA, x.device.index) if isinstance(x.device, CUDA) else (_ON_CPU, 0)
+
+
+def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
+    """Waits for every task that uses `x`, so any stream of the receiver may read or write it."""
+    target = dlpack_device(x) if dl_device is None else tuple(dl_device)
+    if target not in (dlpack_device(x), (_ON_CPU, 0)):
+        raise BufferError(f"a tensor on {x.device} cannot be handed to DLPack device {target}")
+    if target[0] == _ON_CPU and not isinstance(x.device, CPU):
+        if copy is False:
+            raise BufferError(f"the memory of {x.device} cannot reach the host without a copy")
+        array = x.numpy()
+    else:
+        if copy:
+            x = raw.copy_into(raw.new_like(x), x)
+        array = sharing.hand_out(x._blob, x._layout.geometry)
+    # NumPy knows no bfloat16, so that travels as uint16 and is relabelled in the capsule.
+    narrow = x.dtype == bfloat16
+    capsule = (array.view(np.uint16) if narrow else array).__dlpack__(
+        stream=-1 if target[0] == _ON_CUDA else None, max_version=max_version
+    )
+    if narrow:
+        _type_code(capsule).value = _BFLOAT
+    return capsule
+
+
+def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
+    """A Tensor over the memory of an array; a copy only if `device` cannot address that.
+
+    Tasks on it run after the work that is pending on the source's current stream.
+    """
+    if isinstance(source, Tensor):
+        return source.detach().to(device=device)
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an array with __dlpack__, not {type(source).__name__}")
+    kind, index = source.__dlpack_device__()
+    if kind not in (_ON_CPU, _ON_CUDA, _PINNED):
+        raise ValueError(f"DLPack device type {kind} is neither host memory nor CUDA")
+    home = f"cuda:{index}" if kind == _ON_CUDA else "cpu"
+    target = resolve(home if device is None else device)
+    owner = target if target.name == home else resolve(home)
+    exporter = _Exporter(source)
+    blob, array, offset = sharing.take_in(owner, exporter)
+    dtype = bfloat16 if exporter.narrow else tensor_dtype(array.dtype)
+    strides = tuple(stride // dtype.itemsize for stride in array.strides)
+    return raw.over(blob, strided(array.shape, dtype, strides, offset)).to(target)
+
+
+class _Exporter:
+    """Stands between a producer and NumPy or CuPy, to pass bfloat16 as uint16."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.narrow = False
+
+    def __dlpack_device__(self) -> Any:
+        return self.source.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.source.__dlpack__(**options)
+        code = _type_code(capsule)
+        self.narrow = code.value == _BFLOAT
+        if self.narrow:
+            code.value = _UNSIGNED
+        return capsule
+
+
+def _type_code(capsule: Any) -> ctypes.c_uint8:
+    name = _capsule_name(capsule)
+    address = _capsule_pointer(capsule, name) + _TENSOR_AT[name] + _TYPE_CODE_AT
+    return ctypes.c_uint8.from_address(address)
