@@ -1,0 +1,180 @@
+"""A training step on the GPU: blobflow beside PyTorch's three modes, in one run.
+
+    python benchmarks/training.py [CASE ...] [--no-compile] [--json FILE]
+
+It needs PyTorch with CUDA, and torchvision. Each case runs in a process of its own, one at a time.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from contenders import CASES, Blobflow, Case, PyTorch, first_weights
+
+RUNS, STEPS = 5, 20
+CHECKED_STEPS = 10
+# Of the fall in PyTorch's loss over the checked steps, so a step that learns nothing cannot pass.
+TOLERANCE = {"float32": 0.02, "bfloat16": 0.15}
+CACHES = ("BLOBFLOW_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
+RATIOS = (
+    ("torch eager", "eager"),
+    ("torch graph", "replay"),
+    ("torch compiled", "replay"),
+    ("one stream", "replay"),
+    ("torch compiled", "untuned"),
+)
+
+
+def compare(case: Case, compiled: bool) -> dict[str, Any]:
+    import cupy
+    import torch
+
+    contenders: dict[str, Any] = {"torch eager": _warmed(PyTorch(case, graph=False))}
+    torch.cuda.reset_peak_memory_stats()  # after cuDNN's autotuning
+    _warmed(contenders["torch eager"])
+    memory = {"torch eager": torch.cuda.max_memory_allocated()}
+    contenders["replay"] = ours = _warmed(Blobflow(case, replay=True))
+    stats = ours.device.stats()
+    memory["replay"] = stats["memory_reserved"] + stats["workspace_reserved"]
+    memory["first call"] = stats["peak_memory_reserved"]
+    contenders["eager"] = _warmed(Blobflow(case, replay=False))
+    contenders["one stream"] = _warmed(Blobflow(case, replay=True, streams=1))
+    contenders["untuned"] = _warmed(Blobflow(case, replay=True, autotune=False))
+    contenders["torch graph"] = _warmed(PyTorch(case, graph=True))
+    if compiled:
+        contenders["torch compiled"] = _warmed(PyTorch(case, graph=True, compiled=True))
+
+    losses = _losses(case, contenders)
+    expected = losses["torch eager"]
+    worst = {
+        name: max(abs(a - b) for a, b in zip(found, expected, strict=True))
+        / (expected[0] - expected[-1])
+        for name, found in losses.items()
+    }
+    wrong = [name for name, error in worst.items() if not 0 <= error <= TOLERANCE[case.precision]]
+
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(RUNS):  # in turn, so that a drift of the machine is shared
+        for name, contender in contenders.items():
+            times[name].append(_milliseconds(_warmed(contender)))
+    setting = (
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
+        f"cuDNN {torch.backends.cudnn.version()}, CuPy {cupy.__version__}"
+    )
+    return {"times": times, "memory": memory, "losses": losses, "wrong": wrong, "setting": setting}
+
+
+def cold_start(case: Case) -> float:
+    """Seconds from the first call until a replay has finished, with default settings."""
+    contender = Blobflow(case, replay=True, autotune=False)
+    contender.wait()
+    start = time.perf_counter()
+    _warmed(contender)
+    return time.perf_counter() - start
+
+
+def _warmed(contender: Any) -> Any:
+    for _ in range(3):
+        contender.step()
+    contender.wait()
+    return contender
+
+
+def _losses(case: Case, contenders: dict[str, Any]) -> dict[str, list[float]]:
+    weights, losses = first_weights(case), {}
+    for name, contender in contenders.items():
+        contender.restart(weights)
+        losses[name] = [contender.step().item() for _ in range(CHECKED_STEPS)]
+    return losses
+
+
+def _milliseconds(contender: Any) -> float:
+    start = time.perf_counter()
+    for _ in range(STEPS):
+        contender.step()
+    contender.wait()
+    return (time.perf_counter() - start) / STEPS * 1e3
+
+
+def _start(job: str, name: str, **environment: str) -> subprocess.Popen[str]:
+    command = [sys.executable, __file__, name, "--job", job]
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+    )
+
+
+def _finish(process: subprocess.Popen[str]) -> Any:
+    output, _ = process.communicate()
+    return json.loads(output.splitlines()[-1]) if process.returncode == 0 else None
+
+
+def _report(name: str, result: Any) -> None:
+    times = result["times"]
+    print(f"\n{name}: {result['setting']}")
+    if result["wrong"]:
+        print(f"  THE LOSSES DISAGREE for {', '.join(result['wrong'])}: {result['losses']}")
+    for contender, runs in times.items():
+        print(
+            f"  {contender:15} {statistics.median(runs):8.3f} ms ({min(runs):.3f}-{max(runs):.3f})"
+        )
+    for theirs, ours in RATIOS:
+        if theirs in times:
+            ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
+            spread = f"({min(ratios):.2f}-{max(ratios):.2f})"
+            print(f"  {theirs} / {ours}: {statistics.median(ratios):.2f} {spread}")
+    print("  MiB: " + ", ".join(f"{who} {n / 2**20:.0f}" for who, n in result["memory"].items()))
+    print(f"  first call to replay, empty caches: {result['cold']:.1f} s", flush=True)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--json", type=Path, help="also write every measurement here")
+    parser.add_argument("--job", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    names = args.cases or list(CASES)
+    if unknown := [name for name in names if name not in CASES]:
+        parser.error(f"unknown cases {unknown}; there are {', '.join(CASES)}")
+    if args.job:
+        jobs = {
+            "compile": lambda case: bool(PyTorch(case, graph=True, compiled=True)),
+            "cold": cold_start,
+            "compare": lambda case: compare(case, True),
+            "compare-plain": lambda case: compare(case, False),
+        }
+        print(json.dumps(jobs[args.job](CASES[names[0]])))
+        return 0
+
+    if not args.no_compile:
+        # Compiling takes minutes, so it is done side by side first. What Inductor measures then
+        # is disturbed, so it is not kept, and the real run tunes again with the GPU to itself.
+        untuned = {"TORCHINDUCTOR_AUTOTUNE_LOCAL_CACHE": "0"}
+        for process in [_start("compile", name, **untuned) for name in names]:
+            _finish(process)
+    results = {}
+    for name in names:
+        result = _finish(_start("compare-plain" if args.no_compile else "compare", name))
+        with tempfile.TemporaryDirectory() as empty:
+            cold = _finish(_start("cold", name, **dict.fromkeys(CACHES, empty)))
+        if result is None or cold is None:
+            print(f"\n{name}: FAILED")
+            continue
+        results[name] = result | {"cold": cold}
+        _report(name, results[name])
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
+    return int(len(results) < len(names) or any(result["wrong"] for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
