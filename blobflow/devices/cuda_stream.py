@@ -5,15 +5,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import statistics
-import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
-
-from . import libcuda
 
 # Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
 CUBLAS_WORKSPACE_BYTES = 4 << 20
@@ -22,36 +19,21 @@ MEASUREMENTS, CALLS_PER_MEASUREMENT = 3, 2
 HEAD_START_SECONDS = 150e-6
 
 _PROCESSOR_COUNT, _MAJOR_VERSION = 16, 75  # cudaDeviceAttr
-_COPIES, _COPY_THREADS, _COPY_BLOCKS = 8, 256, 1024
-_COPY_PARAMETERS = struct.Struct(f"{3 + 3 * _COPIES}Q")
-_KERNELS = cupy.RawModule(
-    code=r"""
-typedef unsigned long long u64;
-
+_DELAY = cupy.RawKernel(
+    r"""
 extern "C" __global__ void delay(long long nanoseconds) {
   long long start, now;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
   do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
   while (now - start < nanoseconds);
-}
-
-struct Copies { struct { char* to; const char* from; u64 bytes; } entry[COPIES]; };
-
-extern "C" __global__ void copy_all(u64* words, u64 first, u64 second,
-                                    const __grid_constant__ Copies copies) {
-  u64 at = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
-  if (words && at == 0 && blockIdx.y == 0) words[0] = first, words[1] = second;
-  auto copy = copies.entry[blockIdx.y];
-  u64 vectors = (u64(copy.to) | u64(copy.from)) % 16 ? 0 : copy.bytes / 16;
-  for (u64 i = at; i < vectors; i += step) ((uint4*)copy.to)[i] = ((const uint4*)copy.from)[i];
-  for (u64 i = vectors * 16 + at; i < copy.bytes; i += step) copy.to[i] = copy.from[i];
-}""".replace("COPIES", str(_COPIES))
+}""",
+    "delay",
 )
 
 
 def delay(seconds: float) -> None:
     """Keep the current stream busy."""
-    _KERNELS.get_function("delay")((1,), (1,), (np.int64(seconds * 1e9),))
+    _DELAY((1,), (1,), (np.int64(seconds * 1e9),))
 
 
 class Address(NamedTuple):
@@ -77,7 +59,6 @@ class Stream:
         self._cleanup = contextlib.ExitStack()
         self._cublas: int | None = None
         self._cudnn: Any = None
-        self._copy_all: ctypes.c_void_p | None = None
 
     @property
     def cublas(self) -> int:
@@ -102,18 +83,6 @@ class Stream:
     def zero(self, array: Any) -> None:
         if array.nbytes:
             runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.pointer)
-
-    def copy_all(self, copies: Sequence[tuple[int, int, int]], words: int, *values: int) -> None:
-        """One launch for copies (to, from, bytes) on the card, and two `values` to `words`."""
-        if self._copy_all is None:
-            self._copy_all = ctypes.c_void_p(_KERNELS.get_function("copy_all").kernel.ptr)
-        for start in range(0, max(len(copies), 1), _COPIES):
-            some = copies[start : start + _COPIES] or [(0, 0, 0)]
-            table = [number for copy in some for number in copy]
-            blocks = min(max(table[2::3]) // (16 * _COPY_THREADS) + 1, _COPY_BLOCKS)
-            arguments = [words, *values, *table, *[0] * (3 * _COPIES - len(table))]
-            shape = (blocks, len(some)), (_COPY_THREADS, 1)
-            libcuda.launch(self._copy_all, *shape, self.pointer, _COPY_PARAMETERS, arguments)
 
     def generator(self, seed: int, count: int) -> Any:
         entropy = np.random.SeedSequence([seed, count]).generate_state(1, np.uint64)

@@ -26,7 +26,7 @@ def library() -> Any:
 
 def call(function: str, *arguments: Any) -> None:
     if status := getattr(library(), function)(*arguments):
-        _raise(status)
+        raise_error(status)
 
 
 def launch(
@@ -48,10 +48,10 @@ def launch(
     size.value = packer.size
     _CONFIG.pack_into(config, 0, *grid, 1, *block, 1, 0, stream, _ATTRIBUTE_AT, early)
     if status := library().cuLaunchKernelEx(config, function, None, extra):
-        _raise(status)
+        raise_error(status)
 
 
-def _raise(status: int) -> None:
+def raise_error(status: int) -> None:
     from cupy.cuda.driver import CUDADriverError
 
     raise CUDADriverError(status)

@@ -3,6 +3,8 @@ from .queue cimport Queue
 from .task cimport Resource, Task
 from .threads cimport ThreadState, this_thread
 
+cdef object READ, OVERWRITE
+cdef int LAUNCHED, COMPLETED
 cdef long long _last_id
 cdef Queue _immediate
 cdef dict _NOTHING

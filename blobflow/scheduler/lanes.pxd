@@ -1,5 +1,6 @@
 from .task cimport Task
 
+cdef int COMPLETED
 
 cdef class Lane:
     cdef readonly str name

@@ -6,7 +6,8 @@ import contextlib
 import ctypes
 import gc
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import cupy
@@ -14,8 +15,8 @@ import numpy as np
 
 from ...scheduler.errors import CaptureError
 from ...scheduler.origins import locate
-from ...scheduler.terms import READ
 from .. import libcuda
+from ..blob import Blob
 from ..context import DeviceLane, call_outside_queue
 from ..cuda_driver import CUDADriver
 from ..cuda_stream import COUNTER_BYTES, CUBLAS_WORKSPACE_BYTES, Address, Stream
@@ -23,6 +24,7 @@ from ..device import Device
 from ..memory import Block
 from ..storage import Storage
 from . import ordering
+from .cuda_mailbox import Mailbox
 from .memory_plan import ALIGNMENT
 from .recorder import Step
 
@@ -34,38 +36,29 @@ _RELAXED_CAPTURE = 2  # CUstreamCaptureMode: other threads may go on using CUDA
 _CAPTURING = 1  # CUstreamCaptureStatus
 _REPLACE_DEPENDENCIES = 1  # CUstreamUpdateCaptureDependencies_flags
 _USE_NODE_PRIORITY = 8  # CUgraphInstantiate_flags
-_LIVE_RNG_BYTES = 512
-
-Copies = Sequence[tuple[Storage, Storage, int]]  # target, source, offset in the source
 
 
 class Graph:
     """The function of a task that stands for many."""
 
-    def __init__(self, handle: ctypes.c_void_p, state: Any, random: bool) -> None:
+    def __init__(self, handle: ctypes.c_void_p, mailbox: Mailbox | None, blobs: list[Blob]) -> None:
         self.handle = handle
-        self.memory = [state]
-        self.live_rng: int = state.storage.block.memory.ptr if random else 0
+        self.mailbox = mailbox
+        self.blobs = blobs  # its own memory, which its task must declare
+        self.start = libcuda.library().cuGraphLaunch
         weakref.finalize(self, libcuda.library().cuGraphExecDestroy, handle).atexit = False
 
     def __call__(self, ctx: Any) -> None:
-        self.launch((), (), ctx)
+        self.launch(ctx._launch_stream, ctx.rng_key if self.mailbox else ())
 
-    def launch(self, before: Copies, after: Copies, ctx: Any) -> None:
-        stream = ctx._launch_stream
-        if before or self.live_rng:
-            key = ctx.rng_key if self.live_rng else (0, 0)
-            stream.copy_all(_addresses(before), self.live_rng, *key)
-        libcuda.call("cuGraphLaunch", self.handle, stream.handle)
-        if after:
-            stream.copy_all(_addresses(after), 0, 0, 0)
-
-
-def _addresses(copies: Any) -> list[tuple[int, int, int]]:
-    return [
-        (target.array().data.ptr, source.array().data.ptr + offset, target.nbytes)
-        for target, source, offset in copies
-    ]
+    def launch(self, stream: Stream, letter: Sequence[int]) -> None:
+        mailbox = self.mailbox
+        if mailbox is not None:
+            mailbox.post(stream, letter)
+        if status := self.start(self.handle, stream.handle):
+            libcuda.raise_error(status)
+        if mailbox is not None:
+            mailbox.sent += 1
 
 
 class _CaptureStream(Stream):
@@ -94,7 +87,6 @@ class GraphBuilder:
 
     def __init__(self, device: Device) -> None:
         assert device._launcher is not None
-        self.device = weakref.ref(device)
         self.lock = device._launcher.lock
         self.driver = cast(CUDADriver, device._launcher.driver)
         self.serial = len(device._launcher.compute) == 1
@@ -104,13 +96,13 @@ class GraphBuilder:
             for level in (0, HIGHEST_PRIORITY)
         ]
 
-    def rehearse(self, steps: Sequence[Step], temporaries: Iterable[Storage]) -> list[int]:
+    def rehearse(self, steps: Sequence[Step], temporaries: Iterable[Storage]) -> dict[Step, int]:
         """Capture the steps and throw the graph away, to learn how much scratch each one takes."""
-        sizes = [0] * len(steps)
+        sizes = dict.fromkeys(steps, 0)
         pool = cupy.cuda.MemoryPool()
 
-        def allocate(index: int, nbytes: int) -> Any:
-            sizes[index] += _aligned(nbytes)
+        def allocate(step: Step, nbytes: int) -> Any:
+            sizes[step] += _aligned(nbytes)
             return pool.malloc(nbytes)
 
         with cupy.cuda.Device(self.driver.ordinal):
@@ -120,43 +112,53 @@ class GraphBuilder:
                 storage.block = Block(stand_in, largest, self.driver.make_array)
                 storage.written = True
             chain = [[index - 1] if index else [] for index in range(len(steps))]
-            with self._captured(steps, chain, [False] * len(steps), stand_in.ptr, 0, allocate):
+            urgent, counters = [False] * len(steps), [stand_in.ptr] * len(steps)
+            with self._captured(steps, chain, urgent, counters, stand_in.ptr, allocate):
                 pass
         return sizes
 
-    def build(self, steps: Sequence[Step], slack: Sequence[float], scratch: Sequence[Any]) -> Graph:
-        device = self.device()
-        assert device is not None
-        state = device.blob(_LIVE_RNG_BYTES + COUNTER_BYTES * len(steps), "uint8", "graph state")
+    def build(
+        self,
+        steps: Sequence[Step],
+        slack: Mapping[Step, float],
+        scratch: Mapping[Any, Block],
+        ports: tuple[Sequence[Blob], Sequence[Blob]] | None,
+    ) -> Graph:
+        """With `ports`, the graph also fills those inputs and empties those outputs."""
+        device = steps[0].device
+        mailbox = None
+        if ports is not None or any(step.random_tasks for step in steps):
+            mailbox = Mailbox(device, *(ports or ((), ())))
+            steps = mailbox.around(steps)
+        state = device.blob((len(steps), COUNTER_BYTES), "uint8", "graph counters")
         device.exec(lambda ctx: None, writes=[state], name="allocate").wait()
-        address = state.storage.array().data.ptr
+        start = state.storage.array().data
+        counters = [start.ptr + index * COUNTER_BYTES for index in range(len(steps))]
+        live_rng = mailbox.live_rng if mailbox else None
         if self.serial:
             parents = [[index - 1] if index else [] for index in range(len(steps))]
         else:
             parents = ordering.Graph(ordering.conflicts(steps)).parents
-        urgent = [not self.serial and share < URGENT_SLACK for share in slack]
-        taken = [0] * len(steps)
+        urgent = [not self.serial and slack.get(step, 0) < URGENT_SLACK for step in steps]
+        taken = dict.fromkeys(steps, 0)
 
-        def allocate(index: int, nbytes: int) -> Any:
+        def allocate(step: Step, nbytes: int) -> Any:
             if nbytes == 0:
-                return state.storage.array().data
-            start = taken[index]
-            taken[index] += _aligned(nbytes)
-            if scratch[index] is None or taken[index] > scratch[index].nbytes:
+                return start
+            offset = taken[step]
+            taken[step] += _aligned(nbytes)
+            if step not in scratch or taken[step] > scratch[step].nbytes:
                 raise CaptureError("it allocates more memory in one call than in another")
-            return scratch[index].array(((nbytes,), np.dtype(np.uint8), start, None), True).data
+            return scratch[step].array(((nbytes,), np.dtype(np.uint8), offset, None), True).data
 
         handle = ctypes.c_void_p()
         with (
             cupy.cuda.Device(self.driver.ordinal),
-            self._captured(steps, parents, urgent, address, COUNTER_BYTES, allocate) as graph,
+            self._captured(steps, parents, urgent, counters, live_rng, allocate) as graph,
         ):
             flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
             libcuda.call("cuGraphInstantiateWithFlags", ctypes.byref(handle), graph, flags)
-        result = Graph(handle, state, any(step.random_tasks for step in steps))
-        for step in steps:
-            step.accesses[state.storage] = READ
-        return result
+        return Graph(handle, mailbox, [state, *(mailbox.blobs if mailbox else ())])
 
     @contextlib.contextmanager
     def _captured(
@@ -164,14 +166,14 @@ class GraphBuilder:
         steps: Sequence[Step],
         parents: Sequence[list[int]],
         urgent: Sequence[bool],
-        state: int,
-        state_per_step: int,
-        allocate: Callable[[int, int], Any],
+        counters: Sequence[int],
+        live_rng: int | None,
+        allocate: Callable[[Step, int], Any],
     ) -> Iterator[ctypes.c_void_p]:
         main, side = (lane.stream for lane in self.lanes)
         for stream in (main, side):
             stream.open_handles_like(self.own_streams)
-            stream.live_rng = state
+            stream.live_rng = live_rng
         graph = ctypes.c_void_p()
         ends: list[list[int]] = []  # for each step, the nodes that finish it
         random_tasks = 0
@@ -184,9 +186,9 @@ class GraphBuilder:
                     _continue_from(
                         lane.stream, [n for parent in parents[index] for n in ends[parent]]
                     )
-                    lane.stream.begin_step(state + _LIVE_RNG_BYTES + index * state_per_step)
+                    lane.stream.begin_step(counters[index])
                     key = (0, random_tasks) if step.random_tasks else None
-                    with cupy.cuda.using_allocator(lambda n, index=index: allocate(index, n)):
+                    with cupy.cuda.using_allocator(partial(allocate, step)):
                         ends.append(_add(step, lane, key))
                     random_tasks += step.random_tasks
                 # A capture can end only on a stream that follows all of it.

@@ -1,8 +1,7 @@
-"""A recording with inputs and outputs: fixed Blobs that each replay copies into and out of."""
+"""Submits a recording again, with this call's inputs and new Blobs for its outputs."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,59 +10,75 @@ import numpy as np
 from ...scheduler.origins import user_origin
 from ...scheduler.terms import OVERWRITE, READ
 from ..blob import Blob
-from ..device import submit_put_off_readers_of
+from ..context import Context
+from ..device import Device, submit_put_off_readers_of
 from ..storage import Storage
 from .recorder import Step
-from .recording import Recording
 
-Source = tuple[Blob, int]  # and the offset in it, in bytes
+Sources = list[tuple[Blob, int]]  # each with an offset in bytes
+Blobs = list[Blob]
 
 _BYTE = np.dtype(np.uint8)
 
 
 class Replayer:
-    def __init__(self, recording: Recording, inputs: list[Blob], outputs: list[Blob]) -> None:
-        self.recording = recording
-        self.inputs = inputs
-        self.outputs = outputs
-        self.owners = [*recording.owners, *inputs, *outputs]
-        self.graph = graph = recording.graph
-        if graph is None or any(blob.device is not graph.device for blob in (*inputs, *outputs)):
-            self.graph = None
-            return
-        # Then the copies are in the graph's task, which saves most of the host's time.
-        filled = [blob.storage for blob in (*inputs, *recording.arenas)]
-        self.accesses = graph.accesses | dict.fromkeys(filled, OVERWRITE)
-        for blob in outputs:
-            self.accesses.setdefault(blob.storage, READ)
+    def __init__(self, recording: Any) -> None:
+        self.inputs: list[Blob] = recording.inputs
+        self.outputs: list[Blob] = recording.outputs
+        self.owners: list[Any] = recording.owners
+        self.written: list[Storage] = recording.written
+        self.units: list[Step] = recording.units
+        self.is_one_graph: bool = recording.is_one_graph
 
-    def run(self, sources: Sequence[Source]) -> list[Blob]:
+    def run(self, sources: Sources) -> Blobs:
         """Replay with the inputs filled from `sources`. Returns copies of the outputs."""
-        submit_put_off_readers_of(self.recording.written)
-        graph = self.graph
-        if graph is None:
-            for (source, offset), port in zip(sources, self.inputs, strict=True):
-                fill(port, source, offset)
-            self.recording.submit()
-            return [port.to(port.device) for port in self.outputs]
+        submit_put_off_readers_of(self.written)
+        if self.is_one_graph:
+            return self._launch_graph(sources)
+        for index, port in enumerate(self.inputs):
+            fill(port, *sources[index])
+        for unit in self.units:
+            unit.submit(self.owners)
+        return [port.to(port.device) for port in self.outputs]
 
-        accesses = self.accesses.copy()
-        before, after, results = [], [], []
+    def _launch_graph(self, sources: Sources) -> Blobs:
+        source: Blob
+        port: Blob
+        result: Blob
+        unit = self.units[0]
+        device: Device = unit.device
+        accesses: dict[Any, int] = unit.accesses.copy()
+        launch: _Launch = _Launch.__new__(_Launch)
+        launch.graph, launch.places = unit.fn, []
         owners: list[Any] = [self.owners]
-        for (source, offset), port in zip(sources, self.inputs, strict=True):
+        results = []
+        for source, offset in sources:
             accesses.setdefault(source.storage, READ)
             owners.append(source.lease)
-            before.append((port.storage, source.storage, offset))
+            launch.places.append((source.storage, offset))
         for port in self.outputs:
-            result = graph.device._new_blob(port.shape, port.dtype)
+            result = device._new_blob(port.storage.geometry[0], port.storage.geometry[1])
             accesses[result.storage] = OVERWRITE
-            after.append((result.storage, port.storage, 0))
             owners.append(result.lease)
+            launch.places.append((result.storage, 0))
             results.append(result)
-        launch: Any = graph.fn
-        fn = partial(launch.launch, before, after)
-        graph.device._submit_recorded(graph, fn, accesses, owners)
+        device._submit_recorded(unit, launch, accesses, owners)
         return results
+
+
+class _Launch:
+    """The function of one replay's task. Its Blobs have addresses only once that is launched."""
+
+    graph: Any
+    places: list[tuple[Storage, int]]
+
+    def __call__(self, ctx: Context) -> None:
+        storage: Storage
+        letter = list(ctx.task.rng_key or (0, 0))
+        for storage, offset in self.places:
+            assert storage.block is not None
+            letter.append(storage.block.memory.ptr + offset)
+        self.graph.launch(ctx.lane.gpu, letter)
 
 
 def fill(port: Blob, source: Blob, offset: int) -> None:

@@ -18,7 +18,7 @@ from ...scheduler import engine, waiting
 from ...scheduler.origins import user_origin
 from ...scheduler.task import Resource
 from ...scheduler.terms import OVERWRITE, READ, WRITE
-from ..blob import Blob
+from ..blob import Blob, Lease
 from ..device import Device
 from ..memory import Block
 from ..storage import Storage, new_storage
@@ -30,43 +30,36 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Recording:
-    def __init__(self, recorder: Recorder, name: str) -> None:
-        self.name = name
+    """`inputs` and `outputs` are fixed Blobs, which each replay has to fill and to empty."""
+
+    def __init__(
+        self, recorder: Recorder, name: str, inputs: list[Blob], outputs: list[Blob]
+    ) -> None:
+        self.name, self.inputs, self.outputs = name, inputs, outputs
         temporaries = {storage for storage in recorder.made_here if storage.orphaned}
-        self.kept = [storage for storage in recorder.leases if storage not in temporaries]
-        self.owners: list[Any] = [recorder.leases[storage] for storage in self.kept]
+        leases = {blob.storage: blob.lease for blob in (*inputs, *outputs)} | recorder.leases
+        kept = [lease for storage, lease in leases.items() if storage not in temporaries]
         steps = [replace(step, accesses=dict(step.accesses)) for step in recorder.steps]
-        self.task_count = len(steps)
         accesses = merged_accesses(steps)
-        self.written = [storage for storage in self.kept if accesses[storage] != READ]
-        devices = list(recorder.devices)
+        self.written = [k.storage for k in kept if accesses.get(k.storage, READ) != READ]
+        self.task_count = len(steps)
+        self.temporary_bytes = sum(storage.nbytes for storage in temporaries)
+        self.owners: list[Any] = list(kept)
         self.arenas: list[Blob] = []
+        self.units: list[Step] = []
+        self.is_one_graph = False  # then its one unit also serves the inputs and outputs
+        for lease in kept:
+            if lease.storage.pool is not None and lease.storage.is_blank():
+                _materialize(lease)
         try:
-            self.units = self._build(steps, devices, temporaries)
+            if steps:
+                self._build(steps, list(recorder.devices), temporaries)
         except BaseException:
             for storage in temporaries:
                 storage.block = None
             raise
-        self.temporary_bytes = sum(storage.nbytes for storage in temporaries)
 
-    @property
-    def graph(self) -> Step | None:
-        """The one task that a replay is, if all of the step is in one CUDA graph."""
-        return (
-            self.units[1] if len(self.units) == 2 and hasattr(self.units[1].fn, "launch") else None
-        )
-
-    def submit(self) -> None:
-        for unit in self.units:
-            unit.submit(self.owners)
-
-    def _build(self, steps: list[Step], devices: list[Device], temporaries: set[Storage]) -> Any:
-        if not steps:
-            return []
-        by_queue = {device._queue: device for device in devices}
-        for storage in self.kept:
-            if storage.pool is not None and storage.is_blank():
-                _materialize(by_queue[storage.queue], storage, self.owners)
+    def _build(self, steps: list[Step], devices: list[Device], temporaries: set[Storage]) -> None:
         runs = [(builder, list(run)) for builder, run in _runs(steps)]
         for device in devices:
             if _builder(device) is not None:
@@ -74,54 +67,69 @@ class Recording:
                 waiting.drain(device._queue, engine.last_id())
         scratch = _measure_scratch(runs, temporaries)
         slack = dict(zip(steps, ordering.slack(steps), strict=True))
+        places, tokens = self._plan_memory(steps, devices, temporaries, scratch)
+        first = steps[0].device
+        self.is_one_graph = (
+            len(runs) == 1
+            and runs[0][0] is not None
+            and all(blob.device is first for blob in (*self.inputs, *self.outputs))
+        )
+        ports = (self.inputs, self.outputs) if self.is_one_graph else None
+        for builder, run in runs:
+            if builder is None:
+                self.units += run
+            else:
+                self.units.append(self._unit_for(run, builder.build(run, slack, places, ports)))
 
+        arenas = [arena.storage for arena in self.arenas]
+        if self.is_one_graph:
+            shared = self.units[0].accesses.keys() - temporaries - set(tokens)
+            self.units[0].accesses = {
+                **{blob.storage: READ for blob in self.outputs},
+                **{used: mode for used, mode in self.units[0].accesses.items() if used in shared},
+                **dict.fromkeys([*arenas, *(blob.storage for blob in self.inputs)], OVERWRITE),
+            }
+            return
+        for unit in self.units:
+            unit.accesses |= dict.fromkeys(arenas, READ)
+        fenced: dict[Resource, int] = dict.fromkeys([*arenas, *tokens], OVERWRITE)
+        self.units.insert(0, Step(first, _nothing, f"start {self.name}", user_origin(), fenced))
+
+    def _plan_memory(
+        self,
+        steps: list[Step],
+        devices: list[Device],
+        temporaries: set[Storage],
+        scratch: dict[Step, int],
+    ) -> tuple[dict[Any, Block], list[Resource]]:
+        """The place of each temporary and of each step's scratch; and the added edges' tokens."""
         tenants: dict[Any, Tenant] = {}
         arena_of = {device._queue: index for index, device in enumerate(devices)}
         for index, step in enumerate(steps):
-            for storage in temporaries.intersection(step.accesses):
-                tenants.setdefault(storage, Tenant(storage.nbytes, arena_of[storage.queue]))
-                tenants[storage].users |= 1 << index
+            for used in step.accesses:
+                if isinstance(used, Storage) and used in temporaries:
+                    tenant = tenants.setdefault(used, Tenant(used.nbytes, arena_of[used.queue]))
+                    tenant.users |= 1 << index
             if scratch.get(step):
                 tenants[step] = Tenant(scratch[step], arena_of[step.device._queue], 1 << index)
-        in_order = sorted(tenants.values(), key=lambda tenant: (tenant.first, tenant.users))
-        tokens = _add_edges(steps, memory_plan.plan(ordering.conflicts(steps), in_order))
+        further_waits = memory_plan.plan(ordering.conflicts(steps), list(tenants.values()))
 
         for index, device in enumerate(devices):
-            ends = (tenant.offset + tenant.size for tenant in in_order if tenant.arena == index)
+            ends = (own.offset + own.size for own in tenants.values() if own.arena == index)
             self.arenas.append(_new_arena(device, max(ends, default=0)))
         self.owners += self.arenas
-        places = {
-            key: _part_of(self.arenas[tenant.arena], tenant) for key, tenant in tenants.items()
-        }
+        places = {key: _part_of(self.arenas[own.arena], own) for key, own in tenants.items()}
         for storage in temporaries:
             storage.block, storage.written = places[storage], True
+        return places, _add_edges(steps, further_waits)
 
-        units = []
-        for builder, run in runs:
-            if builder is None:
-                units += run
-                continue
-            graph = builder.build(run, [slack[step] for step in run], list(map(places.get, run)))
-            self.owners += graph.memory
-            random_tasks = sum(step.random_tasks for step in run)
-            accesses = merged_accesses(run)
-            units.append(
-                Step(
-                    run[0].device, graph, self.name, user_origin(), accesses, 0, None, random_tasks
-                )
-            )
-        return self._fenced(units, temporaries | set(tokens), tokens)
-
-    def _fenced(self, units: list[Step], private: set[Any], tokens: list[Resource]) -> list[Step]:
-        if len(units) == 1:  # nothing else has to be ordered against what is private
-            units[0].accesses = {r: m for r, m in units[0].accesses.items() if r not in private}
-            tokens = []
-        arenas = [arena.storage for arena in self.arenas]
-        for unit in units:
-            unit.accesses |= dict.fromkeys(arenas, READ)
-        accesses: dict[Resource, int] = dict.fromkeys([*arenas, *tokens], OVERWRITE)
-        fence = Step(units[0].device, _nothing, f"start {self.name}", user_origin(), accesses)
-        return [fence, *units]
+    def _unit_for(self, steps: list[Step], graph: Any) -> Step:
+        self.owners += graph.blobs
+        accesses = merged_accesses(steps) | {blob.storage: READ for blob in graph.blobs}
+        random_tasks = sum(step.random_tasks for step in steps)
+        return Step(
+            steps[0].device, graph, self.name, user_origin(), accesses, random_tasks=random_tasks
+        )
 
 
 def merged_accesses(steps: Sequence[Step]) -> dict[Resource, int]:
@@ -148,7 +156,7 @@ def _measure_scratch(runs: Any, temporaries: set[Storage]) -> dict[Step, int]:
     for builder, run in runs:
         if builder is not None:
             used = temporaries.intersection(itertools.chain(*(step.accesses for step in run)))
-            found |= zip(run, builder.rehearse(run, used), strict=True)
+            found |= builder.rehearse(run, used)
     return found
 
 
@@ -171,14 +179,14 @@ def _new_arena(device: Device, nbytes: int) -> Blob:
         arena.storage.array()
     else:
         device._launcher.release_cached()
-        _materialize(device, arena.storage, [arena])
+        _materialize(arena.lease)
         arena.wait()
     return arena
 
 
-def _materialize(device: Device, storage: Storage, owners: list[Any]) -> None:
-    storage.version -= 1  # its content stays what it was
-    Step(device, _nothing, "allocate", user_origin(), {storage: WRITE}).submit(owners)
+def _materialize(lease: Lease) -> None:
+    lease.storage.version -= 1  # its content stays what it was
+    Step(lease.device, _nothing, "allocate", user_origin(), {lease.storage: WRITE}).submit([lease])
 
 
 def _part_of(arena: Blob, tenant: Tenant) -> Block:

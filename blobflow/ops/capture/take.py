@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 from ...devices.blob import Blob
-from ...devices.replay import ports
+from ...devices.replay.ports import Blobs, Replayer, Sources, fill
 from ...devices.replay.recorder import Recorder
 from ...devices.replay.recording import Recording, merged_accesses
 from ...scheduler.terms import READ
@@ -15,13 +16,14 @@ from ..core.tensor import Tensor
 from . import trees
 
 Array = Tensor | Blob
+Arrays = list[Array]
 
 
 class Take:
     """Making one calls the function, and submits nothing unless the function raises."""
 
     def __init__(
-        self, fn: Callable[..., Any], arguments: Any, leaves: list[Array], pinned: Container[int]
+        self, fn: Callable[..., Any], arguments: Any, leaves: Arrays, pinned: Container[int]
     ) -> None:
         """The `leaves` of `arguments` at the `pinned` positions are used as they are."""
         passed = [leaf if at in pinned else _stand_in(leaf) for at, leaf in enumerate(leaves)]
@@ -32,7 +34,8 @@ class Take:
         args, kwargs = trees.mapped(
             arguments, lambda leaf: leaf if getattr(leaf, "_trainable", False) else next(remaining)
         )
-        self.recorder = recorder = Recorder(taking=True)
+        recorder = Recorder(taking=True)
+        self.recorder: Any = recorder
         with recorder.listening():
             self.result = trees.mapped(fn(*args, **kwargs), detached)
 
@@ -57,50 +60,56 @@ class Take:
         self.reads = {storage for storage, mode in accesses.items() if mode == READ}
         self.writes = accesses.keys() - self.reads
 
-    def suits(self, leaves: list[Array]) -> bool:
+    def suits(self, leaves: Arrays) -> bool:
         """A copy will not do for memory that the step changes and reaches in two ways."""
-        storages = [blob_of(leaf).storage for leaf in leaves]
-        return self.writes.isdisjoint(storages) and not any(
-            storages.count(storages[index]) > 1 or storages[index] in self.reads
-            for index in self.changed_inputs
-        )
+        for leaf in leaves:
+            if blob_of(leaf).storage in self.writes:
+                return False
+        for index in self.changed_inputs:
+            storages = [blob_of(leaf).storage for leaf in leaves]
+            if storages.count(storages[index]) > 1 or storages[index] in self.reads:
+                return False
+        return True
 
-    def run_once(self, leaves: list[Array]) -> Any:
+    def run_once(self, leaves: Arrays) -> Any:
         """Submit the tasks one by one, as a plain call would have."""
         self.recorder.submit_once()
         return self._finish(leaves, self.outputs)
 
     def prepare(self, name: str) -> None:
-        self.recording = Recording(self.recorder, name)
-        self.replayer = ports.Replayer(self.recording, self.inputs, self.outputs)
+        self.recording = Recording(self.recorder, name, self.inputs, self.outputs)
+        self.replayer = Replayer(self.recording)
         self.effects = self.recorder.assumptions.effects
-        del self.recorder
+        self.recorder = None
 
-    def replay(self, leaves: list[Array]) -> Any:
+    def replay(self, leaves: Arrays) -> Any:
         copies = self.replayer.run(_sources(leaves))
         for effect in self.effects:
             effect()
         return self._finish(leaves, copies)
 
-    def _fill(self, leaves: list[Array]) -> None:
+    def _fill(self, leaves: Arrays) -> None:
         for port, source in zip(self.inputs, _sources(leaves), strict=True):
-            ports.fill(port, *source)
+            fill(port, *source)
 
-    def _finish(self, leaves: list[Array], copies: Sequence[Blob]) -> Any:
+    def _finish(self, leaves: Arrays, copies: Blobs) -> Any:
         for index in self.changed_inputs:
             leaf, stand_in = leaves[index], self.stand_ins[index]
             if isinstance(leaf, Blob):
                 leaf.copy_from(blob_of(stand_in))
             else:
                 raw.copy_into(leaf, stand_in)  # type: ignore[arg-type]
-        fresh = dict(zip(self.outputs, copies, strict=True))
+        if len(copies) == 1 and isinstance(self.result, Tensor):  # a loss, say
+            return raw.over(copies[0], self.result._layout)
+        return trees.mapped(
+            self.result, partial(_renewed, dict(zip(self.outputs, copies, strict=True)))
+        )
 
-        def renew(leaf: Array) -> Array:
-            if isinstance(leaf, Blob):
-                return fresh.get(leaf, leaf)
-            return raw.over(fresh.get(leaf._blob, leaf._blob), leaf._layout)
 
-        return trees.mapped(self.result, renew)
+def _renewed(copies: dict[Blob, Blob], leaf: Array) -> Array:
+    if isinstance(leaf, Blob):
+        return copies.get(leaf, leaf)
+    return raw.over(copies.get(leaf._blob, leaf._blob), leaf._layout)
 
 
 def detached(leaf: Array) -> Array:
@@ -117,7 +126,7 @@ def _stand_in(leaf: Array) -> Array:
     return raw.new_like(leaf)
 
 
-def _sources(leaves: list[Array]) -> list[ports.Source]:
+def _sources(leaves: Arrays) -> Sources:
     sources = []
     for leaf in leaves:
         if isinstance(leaf, Blob):

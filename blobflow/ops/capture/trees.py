@@ -11,6 +11,8 @@ from ...devices.blob import Blob
 from ...scheduler.errors import CaptureError
 from ..core.tensor import Tensor
 
+Leaves = list[Tensor | Blob]
+
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
     """The same tree, with `change` applied to each Tensor and Blob."""
@@ -31,7 +33,7 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
     return tree
 
 
-def describe(tree: Any, leaves: list[Tensor | Blob]) -> Hashable:
+def describe(tree: Any, leaves: Leaves) -> Hashable:
     """What must be equal for a recording to apply. Adds the arrays that may differ to `leaves`."""
     if isinstance(tree, Tensor):
         if tree._node is not None:

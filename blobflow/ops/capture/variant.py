@@ -6,13 +6,13 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ...devices.storage import Storage, tags_of
-from .take import Array, Take, blob_of
+from .take import Array, Arrays, Take, blob_of
 
 
 class Variant:
     """Its first call is a plain one, which makes any lazy state. Its second is recorded."""
 
-    def __init__(self, key: Hashable, leaves: list[Array]) -> None:
+    def __init__(self, key: Hashable, leaves: Arrays) -> None:
         self.key = key
         self.guards: list[Callable[[], bool]] = []
         self.take: Take | None = None
@@ -26,7 +26,7 @@ class Variant:
         self.pinned: dict[int, Any] = {}
         self.versions = [blob_of(leaf).storage.version for leaf in leaves]
 
-    def applies(self, key: Hashable, leaves: list[Array]) -> bool:
+    def applies(self, key: Hashable, leaves: Arrays) -> bool:
         if self.key != key:
             return False
         for guard in self.guards:
@@ -42,13 +42,13 @@ class Variant:
         """Whether the program has dropped a Blob that the recording needs."""
         return any(storage.orphaned for storage in self.outside)
 
-    def note_first_call(self, guards: list[Callable[[], bool]], leaves: list[Array]) -> None:
+    def note_first_call(self, guards: list[Callable[[], bool]], leaves: Arrays) -> None:
         self.guards = guards
         for at, (leaf, version) in enumerate(zip(leaves, self.versions, strict=True)):
             if blob_of(leaf).storage.version != version:
                 self.changed[at] = _place(leaf)
 
-    def may_record(self, leaves: list[Array]) -> bool:
+    def may_record(self, leaves: Arrays) -> bool:
         """Not on copies of arguments that share memory and are changed."""
         storages = [blob_of(leaf).storage for leaf in leaves]
         return not self.hopeless and all(
@@ -56,11 +56,11 @@ class Variant:
             for at, place in self.changed.items()
         )
 
-    def pin(self, leaves: list[Array]) -> dict[int, Any]:
+    def pin(self, leaves: Arrays) -> dict[int, Any]:
         self.pinned = {at: old for at, old in self.changed.items() if _place(leaves[at]) == old}
         return self.pinned
 
-    def copied(self, leaves: list[Array]) -> list[Array]:
+    def copied(self, leaves: Arrays) -> Arrays:
         if not self.pinned:
             return leaves
         return [leaf for at, leaf in enumerate(leaves) if at not in self.pinned]

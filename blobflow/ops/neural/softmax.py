@@ -18,7 +18,7 @@ ALGORITHMS = ("accurate", "fast", "log")
 def softmax(input: Tensor, dim: int = -1, *, algorithm: str = "accurate") -> Tensor:
     """`"fast"` subtracts no maximum, so large values overflow. `"log"` is `log_softmax`.
 
-    A value of -inf gets a probability of 0, and a row with nothing else gives NaN.
+    A value of -inf gets a probability of 0. A row with nothing else gives NaN, or from cuDNN 0.
     """
     check_floating("softmax", input)
     check_choice("algorithm", algorithm, ALGORITHMS)

@@ -7,6 +7,10 @@
 #define INF __int_as_float(0x7f800000)
 #define NOT_A_NUMBER __int_as_float(0x7fffffff)
 
+// Every type has a name of one word, so that `T(x)` is a conversion whatever T stands for.
+typedef signed char i8;
+typedef unsigned char u8;
+typedef unsigned short u16;
 typedef long long i64;
 typedef unsigned long long u64;
 

@@ -1,0 +1,2 @@
+cpdef object mapped(tree, change)
+cpdef object describe(tree, list leaves)
