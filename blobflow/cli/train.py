@@ -1,6 +1,7 @@
 """Train an image classifier, and report its test accuracy and speed."""
 
 import argparse
+import copy
 import math
 import time
 from collections import deque
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 import blobflow as bf
@@ -85,6 +87,9 @@ def run(args: argparse.Namespace) -> None:
         )
     except ValueError as error:
         raise CommandError(str(error)) from error
+    batch_size = min(args.batch_size, len(data.train.labels))
+    if batch_size == 1:
+        _check_trains_on_one_image(model, args.model, data.train.images[:1])
     model.to(device)
     print(
         f"data: {data.name} ({len(data.train.labels):,} training and {len(data.test.labels):,} "
@@ -92,7 +97,6 @@ def run(args: argparse.Namespace) -> None:
     )
     print(f"model: {args.model} on {device.name}", flush=True)
 
-    batch_size = min(args.batch_size, len(data.train.labels))
     speed = _fit(model, device, data.train, epochs, batch_size, args.lr, args.seed, args.eager)
     correct = _count_correct(model, device, data.test, batch_size)
     total = len(data.test.labels)
@@ -101,6 +105,15 @@ def run(args: argparse.Namespace) -> None:
     lanes = device.stats().get("lanes", {})
     if streams := sum(name.startswith("compute") and tasks > 0 for name, tasks in lanes.items()):
         print(f"compute streams used: {streams}")
+
+
+def _check_trains_on_one_image(model: layers.Module, name: str, image: NDArray[np.float32]) -> None:
+    """Batch norm cannot, once the image has shrunk to one pixel."""
+    try:
+        with bf.no_grad():
+            copy.deepcopy(model)(bf.tensor(image))  # a copy, to spare the running statistics
+    except ValueError as error:
+        raise CommandError(f"{name} needs a --batch-size of at least 2 here: {error}") from error
 
 
 def _fit(

@@ -105,6 +105,16 @@ def test_images_too_small_for_the_model_get_one_line(train_bands, idx_directory,
     assert "cnn" in only_error_line(capsys)
 
 
+def test_a_batch_too_small_for_batch_norm_gets_one_line(
+    train_bands, idx_directory, write_idx, capsys
+):
+    for split, count in (("train", 50), ("t10k", 21)):
+        write_idx(idx_directory / f"{split}-images-idx3-ubyte", np.ones((count, 8, 8), np.uint8))
+    assert main([*train_bands, "--model", "resnet18", "--batch-size", "1"]) == 1
+    assert "--batch-size of at least 2" in only_error_line(capsys)
+    assert main([*train_bands, "--model", "cnn", "--batch-size", "1", "--epochs", "1"]) == 0
+
+
 @pytest.mark.parametrize("flags", [[], ["--epochs", "1", "--batch-size", "50"]])
 def test_divergence_is_reported(train_bands, flags):
     command = [*COMMAND, *train_bands, "--lr", "1e30", *flags]
