@@ -6,10 +6,20 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from ..devices.replay.recorder import current_assumptions
+from . import assumed
 from .module import Module
 
 
-class _Ordered(Module):
+class _Container(Module):
+    def _members(self) -> dict[str, Any]:
+        """A captured step depends on the members, even if it never calls their container."""
+        if (assumptions := current_assumptions()) is not None:
+            assumed.note_call(assumptions, self)
+        return dict(self.named_children())
+
+
+class _Ordered(_Container):
     def append(self, module: Module) -> Self:
         position = len(self)
         while str(position) in vars(self):  # a slice of a Sequential keeps its numbers
@@ -23,10 +33,10 @@ class _Ordered(Module):
         return self
 
     def __len__(self) -> int:
-        return len(list(self.children()))
+        return len(self._members())
 
     def __iter__(self) -> Iterator[Any]:
-        return self.children()
+        return iter(self._members().values())
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(list(self.named_children())[operator.index(index)][0], module)
@@ -46,7 +56,7 @@ class Sequential(_Ordered):
         return input
 
     def __getitem__(self, index: int | slice) -> Any:
-        named = list(self.named_children())
+        named = list(self._members().items())
         return Sequential(dict(named[index])) if isinstance(index, slice) else named[index][1]
 
 
@@ -70,7 +80,7 @@ class ModuleList(_Ordered):
         return ModuleList(modules[index]) if isinstance(index, slice) else modules[index]
 
 
-class ModuleDict(Module):
+class ModuleDict(_Container):
     """A dict whose modules count as children, in the order of insertion."""
 
     def __init__(self, modules: Any = None) -> None:
@@ -82,23 +92,22 @@ class ModuleDict(Module):
             self[name] = module
 
     def keys(self) -> Iterable[str]:
-        return dict(self.named_children()).keys()
+        return self._members().keys()
 
     def values(self) -> Iterable[Any]:
-        return dict(self.named_children()).values()
+        return self._members().values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
-        return dict(self.named_children()).items()
+        return self._members().items()
 
     def pop(self, key: str) -> Any:
         module = self[key]
+        setattr(self, key, None)  # counts as an edit, so that a captured step records again
         delattr(self, key)
         return module
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self:
-            raise KeyError(key)
-        return vars(self)[key]
+        return self._members()[key]
 
     def __setitem__(self, key: str, module: Module) -> None:
         if key not in self and hasattr(self, key):
@@ -109,10 +118,10 @@ class ModuleDict(Module):
         self.pop(key)
 
     def __contains__(self, key: str) -> bool:
-        return isinstance(vars(self).get(key), Module)
+        return key in self._members()
 
     def __len__(self) -> int:
-        return len(list(self.children()))
+        return len(self._members())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
