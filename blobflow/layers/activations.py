@@ -23,6 +23,22 @@ class LeakyReLU(Module):
         return ops.leaky_relu(input, self.negative_slope, self.inplace)
 
 
+class ReLU6(Module):
+    def __init__(self, inplace: bool = False) -> None:
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.relu6(input, self.inplace)
+
+
+class ELU(Module):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        self.alpha, self.inplace = alpha, inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.elu(input, self.alpha, self.inplace)
+
+
 class GELU(Module):
     def __init__(self, approximate: str = "none") -> None:
         self.approximate = approximate

@@ -1,9 +1,10 @@
-"""The dropout layer."""
+"""Dropout layers."""
 
 from __future__ import annotations
 
 from .. import ops
 from ..ops import Tensor
+from ..ops.core import creation
 from .module import Module
 
 
@@ -17,3 +18,17 @@ class Dropout(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.dropout(input, self.p, self.training, self.inplace, engine=self.engine)
+
+
+class Dropout2d(Dropout):
+    """Drops whole channels of (N, C, H, W), or of (N, C, L)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Dropout2d needs 3 or 4 dimensions, not shape {input.shape}")
+        if not self.training:
+            return input
+        shape = (*input.shape[:2], *[1] * (input.ndim - 2))
+        ones = creation.ones(shape, device=input.device, dtype=input.dtype)
+        scales = ops.dropout(ones, self.p, engine=self.engine)
+        return input.mul_(scales) if self.inplace else input * scales
