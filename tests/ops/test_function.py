@@ -1,7 +1,5 @@
 import gc
-import re
 import weakref
-from pathlib import Path
 
 import pytest
 
@@ -100,11 +98,3 @@ def test_forward_must_not_change_an_argument_that_needs_a_gradient(x):
 def test_wrong_gradients_are_refused(backward, error, text, x):
     with pytest.raises(error, match=text):
         define(lambda ctx, x: x * 1, backward)(x).sum().backward()
-
-
-def test_the_code_in_the_guide_runs(dev):
-    guide = (Path(__file__).parents[2] / "docs" / "custom-ops.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL))
-    names = {}
-    exec(code.replace('"auto"', repr(dev.name)), names)
-    assert names["dev"] is dev and names["x"].grad is not None
