@@ -106,6 +106,12 @@ class Blob:
         if self.storage is not None:
             self.storage.orphaned = True
 
+    def _twin(self) -> Blob:
+        """Another handle on the same memory, through which to watch whether this one is dropped."""
+        twin: Blob = Blob.__new__(Blob)
+        twin.storage, twin.device, twin.lease = self.storage, self.device, self.lease
+        return twin
+
     def _last_write(self) -> tuple[Any, Any]:
         waiting.check_may_wait(self.storage.queue)
         self.storage.queue.check_usable()

@@ -18,7 +18,7 @@ COUNTER_BYTES = 4096
 MEASUREMENTS, CALLS_PER_MEASUREMENT = 3, 2
 HEAD_START_SECONDS = 150e-6
 
-_PROCESSOR_COUNT, _MAJOR_VERSION = 16, 75  # cudaDeviceAttr
+_PROCESSOR_COUNT = 16  # cudaDeviceAttr
 _DELAY = cupy.RawKernel(
     r"""
 extern "C" __global__ void delay(long long nanoseconds) {
@@ -50,7 +50,6 @@ class Stream:
         self.pointer: int = self.native.ptr
         self.handle = ctypes.c_void_p(self.pointer)
         self.processors: int = runtime.deviceGetAttribute(_PROCESSOR_COUNT, ordinal)
-        self.launches_early: bool = runtime.deviceGetAttribute(_MAJOR_VERSION, ordinal) >= 9
         self.live_rng: int | None = None  # in a CUDA graph: where the random key of a replay is
         # For kernels whose last block finishes a sum. They leave the counters at zero.
         self.memory = [cupy.cuda.Memory(COUNTER_BYTES)]

@@ -14,9 +14,6 @@ NAME = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
 
 _CONFIG = struct.Struct("7I2PI")  # CUlaunchConfig
 _PARAMETER_BYTES = 4096
-_EARLY_LAUNCH = 6  # CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-_ATTRIBUTE = (ctypes.c_uint64 * 9)(_EARLY_LAUNCH, 1)
-_ATTRIBUTE_AT = ctypes.addressof(_ATTRIBUTE)
 
 
 @cache
@@ -36,17 +33,12 @@ def launch(
     stream: int,
     packer: struct.Struct,
     values: Sequence[Any],
-    early: bool = False,
 ) -> None:
-    """`packer` lays `values` out as the kernel's parameters.
-
-    With `early`, the GPU may start the kernel before the one ahead of it has finished, and the
-    kernel must begin by waiting for that itself.
-    """
+    """`packer` lays `values` out as the kernel's parameters."""
     config, parameters, size, extra = _buffers.all
     packer.pack_into(parameters, 0, *values)
     size.value = packer.size
-    _CONFIG.pack_into(config, 0, *grid, 1, *block, 1, 0, stream, _ATTRIBUTE_AT, early)
+    _CONFIG.pack_into(config, 0, *grid, 1, *block, 1, 0, stream, 0, 0)
     if status := library().cuLaunchKernelEx(config, function, None, extra):
         raise_error(status)
 

@@ -1,4 +1,4 @@
-"""Tells a captured step the modes and settings of the modules that it calls."""
+"""Tells a captured step the modes and settings of the modules that it uses."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..devices.replay.recorder import Assumptions
 _state = attrgetter("training", "_edits")
 
 
-def note_call(assumptions: Assumptions, module: Any) -> None:
+def note_use(assumptions: Assumptions, module: Any) -> None:
     if assumptions.is_new("modules"):
         found: dict[int, Any] = {}
         assumptions.notes["modules"] = found

@@ -102,7 +102,6 @@ class ModuleDict(_Container):
 
     def pop(self, key: str) -> Any:
         module = self[key]
-        setattr(self, key, None)  # counts as an edit, so that a captured step records again
         delattr(self, key)
         return module
 

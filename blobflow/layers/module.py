@@ -34,14 +34,24 @@ class Module:
 
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name, self)
-        same = old is value or (type(old) is type(value) in _PLAIN and old == value)
-        if not same and name != "training" and this_thread().recorder is None:
-            vars(self)["_edits"] = self._edits + 1
+        if not (old is value or (type(old) is type(value) in _PLAIN and old == value)):
+            self._note_edit(name)
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._note_edit(name)
+        super().__delattr__(name)
+
+    def _note_edit(self, name: str) -> None:
+        recorder = this_thread().recorder
+        if name != "training":
+            vars(self)["_edits"] = self._edits + (recorder is None)
+        elif recorder is not None:
+            assumed.note_use(recorder.assumptions, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (recorder := this_thread().recorder) is not None:
-            assumed.note_call(recorder.assumptions, self)
+            assumed.note_use(recorder.assumptions, self)
         return self.forward(*args, **kwargs)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:

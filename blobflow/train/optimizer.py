@@ -28,6 +28,7 @@ class Group(dict[str, Any]):
     def __init__(self, kind: type[Optimizer], entries: dict[str, Any]) -> None:
         super().__init__(entries)
         self.kind = kind
+        self.params: list[Tensor] = entries["params"]
         self.numbers = kind._numbers(entries)
         self.state_names = kind._state_names(entries)
         self.on_device: dict[Device, Tensor] = {}
@@ -37,8 +38,11 @@ class Group(dict[str, Any]):
         assumptions = current_assumptions()
         # A step that computes with a setting is right for that value alone.
         if assumptions is not None and key != "params" and assumptions.is_new((id(self), key)):
-            assumptions.guards.append(lambda: self.get(key) == value)
+            assumptions.guards.append(lambda: dict.get(self, key) == value)
         return value
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401 (this is `get`)
 
     def __setitem__(self, key: str, value: Any) -> None:
         if (assumptions := current_assumptions()) is not None:
@@ -136,7 +140,7 @@ class Optimizer:
 
     def _outline(self) -> list[Any]:
         """What decides which tasks `step` submits."""
-        return [group.state_names for group in self.param_groups]
+        return [(group.state_names, len(group.params)) for group in self.param_groups]
 
     def _parameters(self) -> Iterator[Tensor]:
         return (param for group in self.param_groups for param in group["params"])

@@ -1,5 +1,6 @@
 """Arguments, results, users' tasks and errors of a captured step."""
 
+import functools
 import gc
 import threading
 from dataclasses import dataclass
@@ -198,17 +199,25 @@ def test_an_exception_while_recording_leaves_what_a_plain_call_would(dev):
     assert total.item() == 8
 
 
-def test_state_that_is_replaced_runs_plainly_and_says_so(dev):
+@pytest.mark.parametrize("keep", [lambda result: result.item(), lambda result: result])
+def test_state_that_is_replaced_runs_plainly_and_says_so(dev, keep):
     state = [number(1, dev)]
 
     @bf.capture
     def step():
         state[0] = state[0] * 2
+        return state[0].detach()
 
     with pytest.warns(RuntimeWarning, match="replaces a Tensor"):
-        for _ in range(5):
-            step()
-    assert state[0].item() == 32
+        results = [keep(step()) for _ in range(5)]
+    assert [float(result) for result in results] == [2, 4, 8, 16, 32]
+
+
+def test_a_constant_made_on_first_use_is_not_taken_for_replaced_state(dev):
+    constant = functools.cache(lambda: number(3, dev))
+    step = bf.capture(lambda x: x * constant())
+    assert [step(number(value, dev)).item() for value in range(4)] == [0, 3, 6, 9]
+    assert step.stats()["replays"] == 2
 
 
 def test_a_closed_over_tensor_that_is_replaced_is_noticed(dev):

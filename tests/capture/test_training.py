@@ -221,3 +221,37 @@ def test_stages_on_two_devices(dev, make_device):
         return [step(bf.full((2, 4), index / 4, host)).item() for index in range(6)]
 
     assert run(bf.capture) == run(lambda fn: fn)
+
+
+def test_a_step_that_switches_modes_replays_and_leaves_the_last_one(dev):
+    model, x = layers.Sequential(layers.Dropout(1.0), layers.ReLU()), bf.ones(1, device=dev)
+
+    @bf.capture
+    def evaluate():
+        result = model.eval()(x)
+        model.train()
+        return result
+
+    for entering in [True] * 4 + [False] * 4:
+        model.train(entering)
+        assert evaluate().item() == 1 and model[0].training
+    assert evaluate.stats()["replays"] == 4
+
+
+def test_a_removed_layer_is_noticed(dev):
+    model, x = layers.Sequential(layers.Identity(), layers.ReLU()), bf.full(1, -1.0, dev)
+    step = bf.capture(model)
+    assert [step(x).item() for _ in range(3)] == [0] * 3
+    delattr(model, "1")
+    assert step(x).item() == -1
+
+
+def test_checking_passes_a_sound_step_whose_weights_change_from_outside(exact):
+    with bf.precision("bfloat16"):
+        t = Trainer(exact, lambda fn: bf.capture(fn, check=True))
+        losses = []
+        for index in range(5):
+            losses.append(t.step(*t.batch()).item())
+            if index == 0:
+                t.model.stem[0].weight.data.mul_(0.5)
+    assert np.isfinite(losses).all() and t.step.stats()["recordings"] == 4

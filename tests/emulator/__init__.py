@@ -67,7 +67,7 @@ class EmulatedDriver(SimulatedDriver):
         stream.ordinal, stream.pointer, stream.processors, stream.deterministic = -1, 0, 2, False
         stream.keep = memory = np.zeros(1024, np.uint32)
         stream.counters = SimpleNamespace(ptr=memory.ctypes.data)
-        stream.live_rng, stream.launches_early = None, False
+        stream.live_rng = None
         stream.zero = lambda array: array.fill(0)
         stream.generator = lambda seed, count: np.random.default_rng([seed, count])
         return stream

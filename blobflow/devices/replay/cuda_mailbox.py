@@ -1,8 +1,8 @@
 """Gets what changes between replays into a CUDA graph, without a launch of its own.
 
 The host writes a letter into a ring in pinned memory: the random key, and the addresses of this
-call's inputs and outputs. The graph's first kernel fetches the letter and copies the inputs in;
-another copies the outputs out.
+call's inputs and outputs. The graph's first kernel fetches the letter, and two others copy the
+inputs in and the outputs out.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ..device import Device
 from .recorder import Step
 
 LETTERS = 1024
-THREADS, MOST_BLOCKS = 256, 528
+THREADS, MOST_BLOCKS = 256, 2048
 
 _WORD = np.dtype(np.uint64)
 _KERNELS = cupy.RawModule(
@@ -29,37 +29,24 @@ _KERNELS = cupy.RawModule(
 typedef unsigned long long u64;
 struct Port { char* memory; u64 bytes; };
 
-__device__ void copy(char* to, const char* from, u64 bytes) {
-  u64 at = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
-  u64 vectors = (u64(to) | u64(from)) % 16 ? 0 : bytes / 16;
-  #pragma unroll 4
-  for (u64 i = at; i < vectors; i += step) ((uint4*)to)[i] = ((const uint4*)from)[i];
-  for (u64 i = vectors * 16 + at; i < bytes; i += step) to[i] = from[i];
-}
-
-// `desk` holds the current letter, and after it the number of letters fetched so far.
-extern "C" __global__ void receive(u64 ring, u64 letters, u64 words, u64* desk, const Port* ports,
-                                   u64 count) {
-  const volatile u64* letter = (u64*)ring + desk[words] % letters * words;
-  if (blockIdx.y == count) {
-    if (blockIdx.x == 0) for (u64 i = threadIdx.x; i < words; i += blockDim.x) desk[i] = letter[i];
-    return;
-  }
-  Port port = ports[blockIdx.y];
-  if (blockIdx.x * blockDim.x >= port.bytes) return;
-  __shared__ u64 source;
-  if (threadIdx.x == 0) source = letter[2 + blockIdx.y];
+// `desk` takes the letter, and has after it the number of letters fetched so far. One block does
+// this, as each block that reads host memory takes a microsecond.
+extern "C" __global__ void receive(const volatile u64* ring, u64 letters, u64 words, u64* desk) {
+  u64 fetched = desk[words];
+  for (u64 i = threadIdx.x; i < words; i += blockDim.x) desk[i] = ring[fetched % letters * words + i];
   __syncthreads();
-  copy(port.memory, (const char*)source, port.bytes);
+  if (threadIdx.x == 0) desk[words] = fetched + 1;
 }
 
-extern "C" __global__ void deliver(u64 words, u64* desk, const Port* ports, u64 count) {
-  if (blockIdx.y == count) {
-    if (blockIdx.x == 0 && threadIdx.x == 0) ++desk[words];
-    return;
-  }
+// Between port blockIdx.y and the address that the letter gives for it.
+extern "C" __global__ void copy(const Port* ports, char* const* addresses, u64 inwards) {
   Port port = ports[blockIdx.y];
-  copy((char*)desk[words - count + blockIdx.y], port.memory, port.bytes);
+  char* to = inwards ? port.memory : addresses[blockIdx.y];
+  const char* from = inwards ? addresses[blockIdx.y] : port.memory;
+  u64 at = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+  u64 vectors = (u64(to) | u64(from)) % 16 ? 0 : port.bytes / 16;
+  for (u64 i = at; i < vectors; i += step) ((uint4*)to)[i] = ((const uint4*)from)[i];
+  for (u64 i = vectors * 16 + at; i < port.bytes; i += step) to[i] = from[i];
 }"""
 )
 
@@ -80,7 +67,7 @@ class Mailbox:
         self.blobs = [self.ring, self.ports, self.desk]
         self.ports.wait()
         self.desk.wait()
-        self.kernels = [_KERNELS.get_function(name) for name in ("receive", "deliver")]
+        self.receive, self.copy = map(_KERNELS.get_function, ("receive", "copy"))
 
     @property
     def live_rng(self) -> int:
@@ -94,8 +81,8 @@ class Mailbox:
                 step.accesses[desk] = READ
         filled: Any = {desk: WRITE} | {blob.storage: OVERWRITE for blob in self.inputs}
         taken: Any = {desk: READ} | {blob.storage: READ for blob in self.outputs}
-        first = Step(self.device, self._receive, "take inputs", user_origin(), filled)
-        last = Step(self.device, self._deliver, "give results", user_origin(), taken)
+        first = Step(self.device, self._take_inputs, "take inputs", user_origin(), filled)
+        last = Step(self.device, self._give_results, "give results", user_origin(), taken)
         return [first, *steps, last]
 
     def post(self, stream: Any, words: Sequence[int]) -> None:
@@ -107,16 +94,16 @@ class Mailbox:
             self.halves[half].synchronize()
         self.packer.pack_into(self.ring_bytes, slot * self.packer.size, *words)
 
-    def _receive(self, ctx: Any) -> None:
+    def _take_inputs(self, ctx: Any) -> None:
         numbers = map(np.uint64, (self.ring.storage.array().ctypes.data, LETTERS, self.words))
-        self._launch(0, self.inputs, (*numbers, self.desk.storage.array()), 0)
+        self.receive((1,), (32,), (*numbers, self.desk.storage.array()))
+        self._copy(self.inputs, 0, inwards=True)
 
-    def _deliver(self, ctx: Any) -> None:
-        arguments = (np.uint64(self.words), self.desk.storage.array())
-        self._launch(1, self.outputs, arguments, len(self.inputs))
+    def _give_results(self, ctx: Any) -> None:
+        self._copy(self.outputs, len(self.inputs), inwards=False)
 
-    def _launch(self, kernel: int, blobs: Sequence[Blob], arguments: Any, first_port: int) -> None:
-        largest = max((blob.nbytes for blob in blobs), default=0)
-        grid = (min(largest // (32 * THREADS) + 1, MOST_BLOCKS), len(blobs) + 1)
-        ports = self.ports.storage.array()[first_port:]
-        self.kernels[kernel](grid, (THREADS,), (*arguments, ports, np.uint64(len(blobs))))
+    def _copy(self, blobs: Sequence[Blob], first: int, inwards: bool) -> None:
+        if blobs:
+            blocks = min(max(blob.nbytes for blob in blobs) // (16 * THREADS) + 1, MOST_BLOCKS)
+            tables = self.ports.storage.array()[first:], self.desk.storage.array()[2 + first :]
+            self.copy((blocks, len(blobs)), (THREADS,), (*tables, np.uint64(inwards)))

@@ -36,6 +36,7 @@ def summarize(take: Take) -> list[Line]:
             (describer.value(step.fn), describer.value(tuple(step.accesses.items()))),
         )
         for step in take.recorder.steps
+        if step.name != "cast weight"  # it comes and goes, and a replay knows when
     ]
     return [*lines, Line("the result", repr(trees.mapped(take.result, describer.value)))]
 

@@ -130,7 +130,7 @@ class CapturedStep(Generic[P, R]):
                 f"the captured step {self._name!r} changes memory that it reaches both as an "
                 "argument and in another way. Pass it once, or a clone()."
             )
-        if variant.lost_its_state:
+        if variant.replaces_its_state(take):
             variant.give_up()
             result = take.run_once(leaves)
             self._warn(

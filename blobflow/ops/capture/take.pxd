@@ -3,9 +3,9 @@ from ...devices.replay.ports cimport Replayer
 
 
 cdef class Take:
-    cdef readonly list stand_ins, inputs, outputs, outside, changed_inputs, effects
+    cdef readonly list stand_ins, inputs, outputs, outside, stored, changed_inputs, effects
     cdef readonly object result, recorder, recording
-    cdef set reads, writes
+    cdef readonly set reads, writes
     cdef Replayer replayer
 
     cpdef bint suits(self, list leaves) except -1

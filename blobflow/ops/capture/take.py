@@ -36,8 +36,13 @@ class Take:
         )
         recorder = Recorder(taking=True)
         self.recorder: Any = recorder
+        twins: dict[Any, Blob] = {}
         with recorder.listening():
-            self.result = trees.mapped(fn(*args, **kwargs), detached)
+            self.result = trees.mapped(fn(*args, **kwargs), partial(_over_twin, recorder, twins))
+        # What the step made and has put somewhere, as opposed to only returning it.
+        self.stored = [storage for storage in recorder.made_here if not storage.orphaned]
+        for storage in twins:
+            storage.orphaned = False
 
         accesses = merged_accesses(recorder.steps)
         self.changed_inputs = [
@@ -46,16 +51,9 @@ class Take:
             if accesses.get(port.storage, READ) != READ
         ]
         # What lived before the step and is returned stays itself, as it would in a plain call.
-        outputs: dict[Any, Blob] = {}
-        trees.mapped(
-            self.result, lambda leaf: outputs.setdefault(blob_of(leaf).storage, blob_of(leaf))
-        )
-        own = {port.storage for port in self.inputs}
-        self.outputs = [
-            blob
-            for storage, blob in outputs.items()
-            if storage.serial > recorder.first_serial or storage in own
-        ]
+        returned: set[Blob] = set()
+        trees.mapped(self.result, lambda leaf: returned.add(blob_of(leaf)))
+        self.outputs = [*twins.values(), *[port for port in self.inputs if port in returned]]
         self.outside = [s for s in recorder.leases if s.serial <= recorder.first_serial]
         self.reads = {storage for storage, mode in accesses.items() if mode == READ}
         self.writes = accesses.keys() - self.reads
@@ -104,6 +102,15 @@ class Take:
         return trees.mapped(
             self.result, partial(_renewed, dict(zip(self.outputs, copies, strict=True)))
         )
+
+
+def _over_twin(recorder: Recorder, twins: dict[Any, Blob], leaf: Array) -> Array:
+    blob = blob_of(leaf)
+    if blob.storage.serial > recorder.first_serial:
+        if blob.storage not in twins:
+            twins[blob.storage] = blob._twin()
+        blob = twins[blob.storage]
+    return blob if isinstance(leaf, Blob) else raw.over(blob, leaf._layout)
 
 
 def _renewed(copies: dict[Blob, Blob], leaf: Array) -> Array:

@@ -2,7 +2,7 @@ from .take cimport Take, blob_of
 
 
 cdef class Variant:
-    cdef object key, tags
+    cdef object key, tags, first_serial
     cdef list guards, outside, versions
     cdef dict changed, pinned
     cdef bint hopeless

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ...devices.storage import Storage, tags_of
+from ...devices.storage import Storage, next_serial, tags_of
 from .take import Array, Arrays, Take, blob_of
 
 
@@ -18,6 +18,7 @@ class Variant:
         self.take: Take | None = None
         self.summary: list[Any] | None = None  # under check=True
         self.hopeless = False
+        self.first_serial = next_serial()
         self.outside: list[Storage] = []  # what the recording uses and did not make
         self.tags = tags_of(self.outside)
         # By position: the arguments that the first call changed in place, and of those the ones
@@ -41,6 +42,17 @@ class Variant:
     def lost_its_state(self) -> bool:
         """Whether the program has dropped a Blob that the recording needs."""
         return any(storage.orphaned for storage in self.outside)
+
+    def replaces_its_state(self, take: Take) -> bool:
+        """As `h = f(h)` does. The old `h` is gone, or if somebody kept it, it has a look-alike."""
+        if self.lost_its_state:
+            return True
+        stored = {(storage.geometry, storage.queue) for storage in take.stored}
+        for storage in self.outside:
+            recent = storage.serial > self.first_serial and storage in take.reads
+            if recent and (storage.geometry, storage.queue) in stored:
+                return True
+        return False
 
     def note_first_call(self, guards: list[Callable[[], bool]], leaves: Arrays) -> None:
         self.guards = guards

@@ -12,7 +12,7 @@ from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 # As in columns.cuh.
 THREADS, WIDEST_TILE, IN_FLIGHT = 512, 64, 4
-BLOCKS_PER_PROCESSOR = 2
+BLOCKS_PER_PROCESSOR = 1  # with two, the sums of the parts cost more than the loads gain
 
 
 class Tiling(NamedTuple):

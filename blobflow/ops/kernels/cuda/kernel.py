@@ -8,7 +8,6 @@ the type that arithmetic on it is done in.
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import struct
 from functools import cache
@@ -19,7 +18,6 @@ import numpy as np
 
 from ....devices import libcuda
 
-EARLY = int(os.environ.get("BF_EARLY", "0"))
 
 C_TYPES = {
     "float16": "half",
@@ -75,14 +73,13 @@ class Kernel:
     def __init__(self, text: str, name: str, settings: dict[str, Any]) -> None:
         shared, *kernels = text.split("\nKERNEL ")
         own = next(kernel for kernel in kernels if re.match(rf"(BOUNDS\(.*?\) )?{name}\(", kernel))
-        own = own.replace(") {", ") {\n  follow_previous_kernel();", 1)
         settings = dict(settings)
         if isinstance(element := settings.get("T"), np.dtype):
             settings.setdefault("A", arithmetic_type(element))
         macros = {key: _macro(value) for key, value in settings.items()}
         defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
         self.name = name
-        self.source = f"#define EARLY {EARLY}\n{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
+        self.source = f"{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
         parameters = re.search(rf"{name}\((.*?)\) {{", own, re.DOTALL)
         assert parameters is not None
         codes = [_struct_code(parameter, macros) for parameter in parameters[1].split(",")]
@@ -102,8 +99,7 @@ class Kernel:
             if type(value) is not int:
                 values[index] = 0 if value is None else value.data.ptr
         function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
-        early = stream.launches_early and EARLY > 0
-        libcuda.launch(function, grid, block, stream.pointer, self.packer, values, early)
+        libcuda.launch(function, grid, block, stream.pointer, self.packer, values)
 
     def _load(self, ordinal: int) -> tuple[Any, ctypes.c_void_p]:
         import cupy

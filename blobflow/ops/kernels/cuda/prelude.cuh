@@ -14,16 +14,6 @@ typedef unsigned short u16;
 typedef long long i64;
 typedef unsigned long long u64;
 
-// Put at the top of every kernel. A launch may then overlap the end of the kernel before it.
-INLINE void follow_previous_kernel() {
-#if __CUDA_ARCH__ >= 900 && EARLY > 0
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#if EARLY > 1
-  asm volatile("griddepcontrol.launch_dependents;");
-#endif
-#endif
-}
-
 // Addresses or counts, passed by value. A kernel that takes one lists it after its pointers.
 template <int COUNT> struct Table { u64 entry[COUNT]; };
 
