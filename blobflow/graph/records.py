@@ -1,0 +1,64 @@
+"""What a trace holds. Times are seconds since it began, on one clock for the host and GPUs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Mode = Literal["read", "write", "overwrite"]
+State = Literal["done", "failed", "skipped", "cancelled", "pending"]
+Kind = Literal["compute", "copy"]
+
+
+class Access(NamedTuple):
+    blob: int  # BlobRecord.id
+    mode: Mode
+
+
+@dataclass(frozen=True, slots=True)
+class BlobRecord:
+    id: int
+    name: str | None
+    shape: tuple[int, ...]
+    dtype: str
+    device: str
+    nbytes: int  # of its own: 0 for a temporary that lies in a replay's arena
+    allocated: float | None  # 0 if it had memory before the trace; None if it never got any
+    freed: float | None
+
+    @property
+    def label(self) -> str:
+        return self.name or f"{self.dtype}{list(self.shape)}#{self.id}"
+
+
+@dataclass(frozen=True, slots=True)
+class TaskRecord:
+    id: int  # Task.id
+    name: str
+    layer: str  # such as "layer1.0.conv2"; "" outside any module
+    source: str  # "file:line" of the user's call
+    device: str  # "cpu", "cuda:0"; a second device of one name is "cpu (2)"
+    lane: str | None  # "worker 0", "compute 2", "upload"; None if it never got one
+    kind: Kind
+    accesses: tuple[Access, ...]
+    state: State
+    error: str | None
+    submitted: float
+    ready: float | None  # when the scheduler released it; on a stream, events may hold it longer
+    started: float | None
+    finished: float | None
+
+    @property
+    def duration(self) -> float:
+        if self.started is None or self.finished is None:
+            return 0.0
+        return self.finished - self.started
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Dependencies are not stored: they follow from the accesses and the order."""
+
+    tasks: tuple[TaskRecord, ...]  # in the order of submission
+    blobs: dict[int, BlobRecord]
+    dropped: int  # tasks past the trace's limit
