@@ -1,0 +1,125 @@
+"""Where the time and the memory of a run went."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from operator import attrgetter
+
+from .advice import advise
+from .dependencies import Edges
+from .paths import longest_chain
+from .records import Run, TaskRecord
+from .summary import Cost, LaneUse, Summary
+
+__all__ = ["Summary", "critical_path", "memory_curve", "natural_order", "summarize"]
+
+
+def critical_path(run: Run, edges: Edges) -> list[int]:
+    """The ids, in order, of the chain of dependent tasks whose durations have the largest sum."""
+    return longest_chain(run, edges).tasks
+
+
+def memory_curve(run: Run) -> dict[str, list[tuple[float, int]]]:
+    """By device: each time at which the bytes of the traced Blobs change, and the bytes after."""
+    changes: defaultdict[str, defaultdict[float, int]] = defaultdict(lambda: defaultdict(int))
+    for blob in run.blobs.values():
+        if blob.nbytes and blob.allocated is not None:
+            changes[blob.device][blob.allocated] += blob.nbytes
+            if blob.freed is not None:
+                changes[blob.device][blob.freed] -= blob.nbytes
+    curves = {}
+    for device, change in sorted(changes.items()):
+        times = sorted(change)
+        curves[device] = list(zip(times, accumulate(change[t] for t in times), strict=True))
+    return curves
+
+
+def summarize(run: Run, edges: Edges) -> Summary:
+    tasks = run.tasks
+    begin = min((task.submitted for task in tasks), default=0.0)
+    end = max((_last_event(task) for task in tasks), default=0.0)
+    wall = end - begin
+    chain = longest_chain(run, edges)
+    critical = set(chain.tasks)
+    pending = _covered(
+        (task.submitted, end if task.state == "pending" else _last_event(task)) for task in tasks
+    )
+    copying = _busy(task for task in tasks if task.kind == "copy")
+    computing = _busy(task for task in tasks if task.kind == "compute")
+    return Summary(
+        wall=wall,
+        work=sum(task.duration for task in tasks),
+        span=chain.seconds,
+        starved=max(0.0, wall - pending),
+        lanes=_lanes(tasks, wall),
+        copying=copying,
+        overlap=max(0.0, copying + computing - _busy(tasks)),
+        peak_memory={
+            device: max(nbytes for _, nbytes in curve)
+            for device, curve in memory_curve(run).items()
+        },
+        states=dict(Counter(task.state for task in tasks)),
+        by_name=_costs(tasks, attrgetter("name"), critical),
+        by_layer=_costs((task for task in tasks if task.layer), attrgetter("layer"), critical),
+        first_failure=next((task for task in tasks if task.state == "failed"), None),
+        dropped=run.dropped,
+        advice=tuple(advise(run, edges)),
+    )
+
+
+def natural_order(names: tuple[str, ...]) -> list[str]:
+    """A sort key that puts "worker 2" before "worker 10"."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), name) for name in names]
+
+
+def _last_event(task: TaskRecord) -> float:
+    return max(task.submitted, task.started or 0.0, task.finished or 0.0)
+
+
+def _covered(intervals: Iterable[tuple[float, float]]) -> float:
+    """The length of their union."""
+    total, reached = 0.0, float("-inf")
+    for start, end in sorted(intervals):
+        if end > reached:
+            total += end - max(start, reached)
+            reached = end
+    return total
+
+
+def _busy(tasks: Iterable[TaskRecord]) -> float:
+    return _covered(
+        (task.started, task.finished)
+        for task in tasks
+        if task.started is not None and task.finished is not None
+    )
+
+
+def _lanes(tasks: Iterable[TaskRecord], wall: float) -> tuple[LaneUse, ...]:
+    by_lane: defaultdict[tuple[str, str], list[TaskRecord]] = defaultdict(list)
+    for task in tasks:
+        if task.lane is not None:
+            by_lane[task.device, task.lane].append(task)
+    lanes = []
+    for lane in sorted(by_lane, key=natural_order):
+        busy = _busy(by_lane[lane])
+        lanes.append(LaneUse(*lane, len(by_lane[lane]), busy, max(0.0, wall - busy)))
+    return tuple(lanes)
+
+
+def _costs(
+    tasks: Iterable[TaskRecord], key: Callable[[TaskRecord], str], critical: set[int]
+) -> tuple[Cost, ...]:
+    groups: defaultdict[str, list[TaskRecord]] = defaultdict(list)
+    for task in tasks:
+        groups[key(task)].append(task)
+    costs = (
+        Cost(
+            name,
+            tasks=len(group),
+            seconds=sum(task.duration for task in group),
+            critical=sum(task.duration for task in group if task.id in critical),
+        )
+        for name, group in groups.items()
+    )
+    return tuple(sorted(costs, key=lambda cost: -cost.seconds))

@@ -1,0 +1,37 @@
+"""How numbers and users' text appear in reports."""
+
+from .records import TaskRecord
+
+
+def printable(text: str) -> str:
+    """One line that any terminal, XML file or encoder of Unicode takes as text."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def describe(task: TaskRecord) -> str:
+    layer = f" in {task.layer}" if task.layer else ""
+    return printable(f"{task.name} #{task.id}{layer} ({task.source})")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size * 0.9995:
+            return f"{_three_digits(seconds / size)} {unit}"
+    return f"{_three_digits(seconds * 1e6)} us"
+
+
+def size(nbytes: int) -> str:
+    for unit, unit_bytes in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if nbytes >= unit_bytes:
+            return f"{_three_digits(nbytes / unit_bytes)} {unit}"
+    return f"{nbytes} B"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
