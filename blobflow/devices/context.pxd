@@ -4,12 +4,18 @@ from .blob cimport Blob
 from .storage cimport Region, Storage
 
 
+cdef class Workspace:
+    cdef object memory, address, spare
+    cdef long long nbytes
+    cdef dict spare_arrays
+
+
 cdef class DeviceLane(Lane):
     cdef readonly object xp
     cdef readonly object space
     cdef readonly object stream
     cdef readonly object gpu
-    cdef public object workspace
+    cdef public Workspace workspace
     cdef list spare_events
 
 
@@ -21,6 +27,7 @@ cdef class Context:
     cpdef object read(self, target)
     cpdef object write(self, target)
     cdef object _array(self, target, bint writable)
+    cdef Workspace _workspace(self, nbytes)
     cdef int _check_running(self) except -1
     cdef object _gpu(self, str member)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,19 @@ from ..scheduler.threads import this_thread
 from .blob import Blob
 from .storage import Region, Storage
 
+MOST_SPARE_ARRAYS = 256
+
+
+class Workspace:
+    """A lane's scratch memory, which only grows. To drop this object is to free all of it."""
+
+    def __init__(self) -> None:
+        self.memory: Any = None
+        self.nbytes: int = -1
+        self.address: Any = None  # of `memory`, on a GPU
+        self.spare: Any = None  # apart from `memory`, so that a task can use both
+        self.spare_arrays: dict[Any, Any] = {}  # over `spare`, by shape and dtype
+
 
 class DeviceLane(Lane):
     """A lane with everything that its tasks share, one at a time."""
@@ -25,7 +39,7 @@ class DeviceLane(Lane):
         self.space: Any = space
         self.stream: Any = stream  # the driver's
         self.gpu: Any = None if xp is np else stream
-        self.workspace: Any = None
+        self.workspace: Workspace | None = None
         self.spare_events: list[Any] = []
 
 
@@ -75,14 +89,30 @@ class Context:
 
     def workspace(self, nbytes: Any) -> Any:
         """`nbytes` bytes of the lane's scratch memory. A second call gives the same bytes again."""
-        self._check_running()
-        if nbytes < 0:
-            raise ValueError(f"a workspace cannot have {nbytes} bytes")
-        lane: DeviceLane = self.lane
-        if lane.workspace is None or lane.workspace.size < nbytes:
-            lane.workspace = None
-            lane.workspace = lane.xp.empty(nbytes, np.uint8)
-        return lane.workspace[:nbytes]
+        return self._workspace(nbytes).memory[:nbytes]
+
+    def workspace_address(self, nbytes: Any) -> Any:
+        """On CUDA, where `workspace(nbytes)` starts, without the cost of making an array."""
+        self._gpu("workspace_address")
+        return self._workspace(nbytes).address
+
+    def _spare(self, shape: Any, dtype: Any) -> Any:
+        """Like `scratch` without the allocation: a second call gives the same bytes again."""
+        space: Workspace = self._workspace(0)
+        array = space.spare_arrays.get((shape, dtype))
+        if array is None:
+            nbytes = math.prod(shape) * dtype.itemsize
+            if not nbytes:
+                return self.scratch(shape, dtype)
+            if len(space.spare_arrays) >= MOST_SPARE_ARRAYS:
+                space.spare_arrays.clear()
+            if space.spare is None or space.spare.size < nbytes:
+                space.spare_arrays.clear()
+                space.spare = None
+                space.spare = self.lane.xp.empty(nbytes, np.uint8)
+            array = space.spare[:nbytes].view(dtype).reshape(shape)
+            space.spare_arrays[shape, dtype] = array
+        return array
 
     def scratch(self, shape: Any, dtype: Any) -> Any:
         """A new, uninitialised array for this task alone."""
@@ -150,6 +180,21 @@ class Context:
             storage.ensure_host_block(mode != OVERWRITE)
         assert storage.block is not None
         return storage.block.array(geometry, writable)
+
+    def _workspace(self, nbytes: Any) -> Workspace:
+        self._check_running()
+        if nbytes < 0:
+            raise ValueError(f"a workspace cannot have {nbytes} bytes")
+        lane: DeviceLane = self.lane
+        space: Workspace | None = lane.workspace
+        if space is None:
+            space = lane.workspace = Workspace()
+        if space.nbytes < nbytes:
+            space.memory, space.nbytes = None, -1  # first, or there may be no room for both
+            space.memory = lane.xp.empty(nbytes, np.uint8)
+            space.address = None if lane.gpu is None else space.memory.data.ptr
+            space.nbytes = nbytes
+        return space
 
     def _check_running(self) -> int:
         if not self.task.running:

@@ -66,6 +66,9 @@ class StandInContext:
             self._workspace = self.cupy.empty(nbytes, "uint8")
         return self._workspace
 
+    def workspace_address(self, nbytes):
+        return self.workspace(nbytes).data.ptr
+
     def scratch(self, shape, dtype):
         if dtype == "uint8":  # autotune's own workspace
             return self.workspace(*shape)

@@ -6,16 +6,26 @@ Matrices start on 16 bytes and are contiguous, except that a gradient's rows may
 from __future__ import annotations
 
 import itertools
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .columns import tiling
-from .cuda.kernel import ceil_div, load, vector_width
+from .cuda.kernel import Kernel, ceil_div, load, vector_width
 
 # Which values a ReLU let through: no ReLU, to be worked out again from x, or stored as bits.
 NO_MASK, RECOMPUTED, STORED = range(3)
 MOST_PARTS = 8
+
+# Each kernel's macros, besides those of the types and the vector width.
+_MACROS = {
+    "measure": (),
+    "normalize": ("RESIDUAL", "RELU"),
+    "normalize_parts": ("ENTRIES",),
+    "backward_sums": ("MORE", "MASK", "KEEP"),
+    "backward_input": ("MASK",),
+}
 
 
 def mask_shape(dtype: Any, rows: int, channels: int) -> tuple[int, int]:
@@ -35,9 +45,12 @@ def measure(
     eps: float,
 ) -> None:
     if ctx.on_cuda:
+        shape, kind = x.shape, _parameter_dtype(weight, bias, running_mean, stats)
+        stream = ctx._launch_stream
+        kernel, grid, block, nbytes = _plan("measure", stream.processors, shape, x.dtype, kind)
         arrays = (x, weight, bias, stats, running_mean, running_var, counter)
-        kind = _parameter_dtype(stats, weight, bias, running_mean)
-        _launch(ctx, "measure", x, arrays, (*x.shape, momentum, eps), True, P=kind)
+        scratch = (ctx.workspace_address(nbytes), stream.counters.ptr)
+        kernel(ctx, grid, block, *arrays, *scratch, *shape, momentum, eps)
         return
     rows = len(x)
     with np.errstate(all="ignore"):
@@ -68,8 +81,11 @@ def recall(
 
 def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, relu: bool) -> None:
     if ctx.on_cuda:
-        settings = {"P": stats.dtype, "RESIDUAL": residual is not None, "RELU": relu}
-        _launch(ctx, "normalize", x, (x, stats, residual, y, passed), x.shape, False, **settings)
+        shape, processors = x.shape, ctx._launch_stream.processors
+        kernel, grid, block, _ = _plan(
+            "normalize", processors, shape, x.dtype, stats.dtype, residual is not None, relu
+        )
+        kernel(ctx, grid, block, x, stats, residual, y, passed, *shape)
         return
     with np.errstate(all="ignore"):
         values = _affine(x, stats)
@@ -95,8 +111,15 @@ def normalize_parts(ctx: Any, *arguments: Any) -> None:
         for number in (x.data.ptr, stats.data.ptr, x.shape[1], stop, relu)
     ]
     table += [0] * (5 * MOST_PARTS - len(table))
-    numbers = (*y.shape, *table)
-    _launch(ctx, "normalize_parts", y, (y,), numbers, False, P=inputs[1].dtype, ENTRIES=len(table))
+    kernel, grid, block, _ = _plan(
+        "normalize_parts",
+        ctx._launch_stream.processors,
+        y.shape,
+        y.dtype,
+        inputs[1].dtype,
+        len(table),
+    )
+    kernel(ctx, grid, block, y, *y.shape, *table)
 
 
 def backward_sums(
@@ -113,14 +136,18 @@ def backward_sums(
     mask: int,
     training: bool,
 ) -> None:
-    rows, channels = x.shape
+    rows, channels = shape = x.shape
     weight_of_rows = 1 / rows if training and rows else 0
     if ctx.on_cuda:
         arrays = (grad, more, x, stats, passed, kept, weight_grad, bias_grad, slopes)
         numbers = (rows, _row_step(grad), _row_step(more), channels, weight_of_rows)
-        settings = {"MORE": more is not None, "MASK": mask, "KEEP": kept is not None}
-        kind = _parameter_dtype(stats, weight_grad, bias_grad)
-        _launch(ctx, "backward_sums", x, arrays, numbers, True, P=kind, **settings)
+        stream, kind = ctx._launch_stream, _parameter_dtype(weight_grad, bias_grad, stats)
+        macros = (more is not None, mask, kept is not None)
+        kernel, grid, block, nbytes = _plan(
+            "backward_sums", stream.processors, shape, x.dtype, kind, *macros
+        )
+        scratch = (ctx.workspace_address(nbytes), stream.counters.ptr)
+        kernel(ctx, grid, block, *arrays, *scratch, *numbers)
         return
     with np.errstate(all="ignore"):
         g = grad.astype(stats.dtype, copy=False)
@@ -138,8 +165,11 @@ def backward_input(
     ctx: Any, grad: Any, x: Any, stats: Any, slopes: Any, dx: Any, mask: int
 ) -> None:
     if ctx.on_cuda:
-        arrays, numbers = (grad, x, stats, slopes, dx), (len(x), _row_step(grad), x.shape[1])
-        _launch(ctx, "backward_input", x, arrays, numbers, False, P=stats.dtype, MASK=mask)
+        shape, processors = x.shape, ctx._launch_stream.processors
+        kernel, grid, block, _ = _plan(
+            "backward_input", processors, shape, x.dtype, stats.dtype, mask
+        )
+        kernel(ctx, grid, block, grad, x, stats, slopes, dx, shape[0], _row_step(grad), shape[1])
         return
     with np.errstate(all="ignore"):
         values = x - stats[0]
@@ -149,18 +179,22 @@ def backward_input(
         dx[...] = values
 
 
-def _launch(
-    ctx: Any, name: str, x: Any, arrays: Any, numbers: Any, sums: bool, **settings: Any
-) -> None:
-    stream = ctx._launch_stream
-    width, grid, block, part_bytes = tiling(stream.processors, x.dtype, True, *x.shape)
-    scratch = (ctx.workspace(part_bytes), stream.counters.ptr) if sums else ()
-    kernel = load("batch_norm.cu", name, T=x.dtype, V=width, **settings)
-    kernel(ctx, grid, block, *arrays, *scratch, *numbers)
+@lru_cache(maxsize=4096)
+def _plan(
+    name: str, processors: int, shape: tuple[int, int], dtype: Any, parameters: Any, *macros: int
+) -> tuple[Kernel, tuple[int, int], tuple[int, int], int]:
+    """The kernel, its grid and block, and the bytes of workspace that sums need."""
+    width, grid, block, part_bytes = tiling(processors, dtype, True, *shape)
+    settings = dict(zip(_MACROS[name], macros, strict=True))
+    kernel = load("batch_norm.cu", name, T=dtype, V=width, P=parameters, **settings)
+    return kernel, grid, block, part_bytes
 
 
-def _parameter_dtype(stats: Any, *parameters: Any) -> Any:
-    return next((array.dtype for array in parameters if array is not None), stats.dtype)
+def _parameter_dtype(*candidates: Any) -> Any:
+    for array in candidates:
+        if array is not None:
+            return array.dtype
+    return None
 
 
 def _row_step(matrix: Any) -> int:

@@ -52,5 +52,5 @@ def sum_rows(ctx: Any, grad: Any, relu_output: Any, masked: Any, totals: Any) ->
     width, grid, block, part_bytes = tiling(stream.processors, grad.dtype, aligned, rows, channels)
     relu = relu_output is not None
     kernel = load("columns.cu", "sum_rows", T=grad.dtype, OUT=totals.dtype, V=width, RELU=relu)
-    scratch = (ctx.workspace(part_bytes), stream.counters.ptr)
+    scratch = (ctx.workspace_address(part_bytes), stream.counters.ptr)
     kernel(ctx, grid, block, grad, relu_output, masked, totals, *scratch, rows, channels)

@@ -15,7 +15,8 @@ def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: b
         return
     if not (ctx.on_cuda and libraries.conv.forward(ctx, x, w, y, spec)):
         im2col.forward(ctx.xp, _gemm(ctx, spec), x, w, y, spec)
-    products.finish(ctx, y, bias, relu)
+    if bias is not None or relu:
+        products.finish(ctx, y, bias, relu)
 
 
 def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
@@ -30,11 +31,13 @@ def transposed(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec) -> N
 
 def filter_gradient(ctx: Any, dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
     """`dw` may be wider than the others."""
-    narrow = dw if dw.dtype == x.dtype else ctx.scratch(dw.shape, x.dtype)
-    if not (ctx.on_cuda and libraries.conv.filter_gradient(ctx, dy, x, narrow, spec)):
-        im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, dw, spec)
-    elif narrow is not dw:
-        elementwise.copy(ctx, narrow, dw)
+    if ctx.on_cuda:
+        narrow = dw if dw.dtype == x.dtype else ctx._spare(dw.shape, x.dtype)
+        if libraries.conv.filter_gradient(ctx, dy, x, narrow, spec):
+            if narrow is not dw:
+                elementwise.copy(ctx, narrow, dw)
+            return
+    im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, dw, spec)
 
 
 def _gemm(ctx: Any, spec: ConvSpec) -> Any:

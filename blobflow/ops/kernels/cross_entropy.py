@@ -21,7 +21,7 @@ def run(
     mode = ("mean", "sum", "none").index(reduction)
     kernel = load("cross_entropy.cu", "cross_entropy", T=logits.dtype, REDUCTION=mode)
     blocks = max(1, min(MOST_BLOCKS, ceil_div(len(logits), WARPS)))
-    scratch = (ctx.workspace(8 * blocks), ctx._launch_stream.counters.ptr)
+    scratch = (ctx.workspace_address(8 * blocks), ctx._launch_stream.counters.ptr)
     arrays = (logits, labels, loss, slope)
     kernel(ctx, (blocks, 1), (32, WARPS), *arrays, *scratch, *logits.shape, ignored)
 

@@ -49,7 +49,7 @@ def parameter_gradients(ctx: Any, dy: Any, x: Any, stats: Any, dweight: Any, dbi
         width, grid, block, part_bytes = tiling(stream.processors, x.dtype, aligned, *x.shape)
         settings = {"T": x.dtype, "W": _dtype_of(dweight, dbias), "V": width, "ROW_WARPS": 1}
         kernel = load("layer_norm.cu", "parameter_gradients", **settings)
-        scratch = (ctx.workspace(part_bytes), stream.counters.ptr)
+        scratch = (ctx.workspace_address(part_bytes), stream.counters.ptr)
         kernel(ctx, grid, block, dy, x, stats, dweight, dbias, *scratch, *x.shape)
         return
     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..dtypes import widened
+from .cuda.addresses import addresses_of
 from .cuda.kernel import ceil_div, load
 
 # As in updates.cu.
@@ -72,13 +73,13 @@ def _on_cuda(ctx: Any, rule: str, settings: Any, grads: Sequence[Any], updated: 
     weights, *others = (updated[row::UPDATED] for row in range(UPDATED))
     table = [0] * (ROWS * SLOTS)
     for row, arrays in enumerate((weights, grads, *others)):
-        addresses = [0 if array is None else array.data.ptr for array in arrays]
-        table[row * SLOTS : row * SLOTS + len(grads)] = addresses
+        table[row * SLOTS : row * SLOTS + len(grads)] = addresses_of(arrays)
     blocks = 0
     for slot, weight in enumerate(weights):
-        blocks += ceil_div(weight.size, CHUNK)
-        table[6 * SLOTS + slot], table[7 * SLOTS + slot] = weight.size, blocks
+        size = weight.size
+        blocks += ceil_div(size, CHUNK)
+        table[6 * SLOTS + slot], table[7 * SLOTS + slot] = size, blocks
     macros = {"T": weights[0].dtype, "SLOTS": SLOTS, "ENTRIES": ROWS * SLOTS}
-    if any(steps is not None for steps in others[2]):
+    if any(table[4 * SLOTS : 5 * SLOTS]):
         load("updates.cu", "count_steps", **macros)(ctx, (1, 1), (SLOTS, 1), *table)
     load("updates.cu", rule, **macros)(ctx, (blocks, 1), (THREADS, 1), settings, *table)

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ....devices import libcuda
+from .addresses import resolved
 
 EARLY = int(os.environ.get("BF_EARLY", "0"))
 
@@ -96,11 +97,7 @@ class Kernel:
         if not (grid[0] and grid[1]):
             return
         stream = ctx._launch_stream
-        values = list(arguments)
-        for index in self.pointers:
-            value = values[index]
-            if type(value) is not int:
-                values[index] = 0 if value is None else value.data.ptr
+        values = resolved(arguments, self.pointers)
         function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
         early = stream.launches_early and EARLY > 0
         libcuda.launch(function, grid, block, stream.pointer, self.packer, values, early)

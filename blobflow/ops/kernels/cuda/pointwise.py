@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .kernel import Kernel, arithmetic_type, c_type, ceil_div, read_source, vector_width
 
 THREADS = 256
+_NUMBERS = (int, float)
 
 
 class _Plan(NamedTuple):
@@ -21,15 +22,18 @@ class _Plan(NamedTuple):
 def run(ctx: Any, expression: str, operands: Any, out: Any, computed: Any) -> None:
     bits = out.data.ptr
     described: list[Any] = [(out.shape, out.strides, out.dtype)]
+    has_numbers = False
     for operand in operands:
-        if isinstance(operand, (int, float)):
+        if isinstance(operand, _NUMBERS):
             described.append(None)
+            has_numbers = True
         else:
             described.append((operand.shape, operand.strides, operand.dtype))
             bits |= operand.data.ptr
-    plan = _plan(expression, computed, not bits & 15, *described)
-    values = [plan.as_scalar(x) if isinstance(x, (int, float)) else x for x in operands]
-    plan.kernel(ctx, plan.grid, (THREADS, 1), out, *values, *plan.geometry)
+    kernel, grid, geometry, as_scalar = _plan(expression, computed, not bits & 15, *described)
+    if has_numbers:
+        operands = [as_scalar(x) if isinstance(x, _NUMBERS) else x for x in operands]
+    kernel(ctx, grid, (THREADS, 1), out, *operands, *geometry)
 
 
 @lru_cache(maxsize=4096)

@@ -32,6 +32,9 @@ class Context(Protocol):
     def workspace(self, nbytes: int, /) -> Array:
         """At least `nbytes` bytes for this task, aligned to 256. May raise MemoryError."""
 
+    def workspace_address(self, nbytes: int, /) -> int:
+        """Where `workspace(nbytes)` starts."""
+
     def scratch(self, shape: tuple[int, ...], dtype: Any, /) -> Array:
         """A fresh C-contiguous array for this task. May raise MemoryError."""
 

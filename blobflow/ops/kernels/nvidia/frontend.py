@@ -13,6 +13,7 @@ from typing import Any
 
 import cudnn
 
+from ..cuda.addresses import numbered
 from .context import Array, Context, cudnn_handle
 from .staging import VECTOR_BYTES, packed_copy
 
@@ -72,15 +73,11 @@ class Plan:
 
     def launch(self, ctx: Context, arrays: Sequence[Array]) -> bool:
         """Enqueue the plan. Returns False, having done nothing, if an array is misaligned."""
-        addresses = {}
-        combined = 0
-        for uid, array in enumerate(arrays, 1):
-            addresses[uid] = address = array.data.ptr
-            combined |= address
-        if combined % VECTOR_BYTES:
+        addresses = numbered(arrays)
+        if addresses is None:
             return False
         nbytes = self.workspace_bytes
-        workspace = ctx.workspace(nbytes).data.ptr if nbytes else 0
+        workspace = ctx.workspace_address(nbytes) if nbytes else 0
         with self._lock:
             self._execute(addresses, workspace, self._index, cudnn_handle(ctx))
         return True

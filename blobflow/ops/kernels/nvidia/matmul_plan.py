@@ -77,7 +77,7 @@ class MatmulPlan:
             self._launch_classic(ctx, a, b, out, alpha, beta)
             return
         nbytes = self._workspace_bytes
-        workspace = ctx.workspace(nbytes).data.ptr if nbytes else 0
+        workspace = ctx.workspace_address(nbytes) if nbytes else 0
         with self._lock:
             self._alpha.value = alpha
             self._beta.value = beta

@@ -24,6 +24,9 @@ class TuningContext:
             self._workspace = self._ctx.scratch((nbytes,), "uint8")
         return self._workspace
 
+    def workspace_address(self, nbytes: int, /) -> int:
+        return int(self.workspace(nbytes).data.ptr)
+
     def release(self) -> None:
         """Give the workspace and all other unused scratch memory of the stream back to the card."""
         self._workspace = None
