@@ -22,6 +22,7 @@ cdef class Device:
 
     cpdef Blob _new_blob(self, tuple shape, dtype, name=*)
     cpdef Task _prepare(self, fn, reads, writes, overwrites, name, priority, bint rng)
+    cpdef _check_may_submit(self)
     cpdef Task _submit(self, Task task, bint wait_for_room=*)
 
 

@@ -298,8 +298,9 @@ def submit_put_off_readers_of(storages: list[Storage]) -> None:
 
 
 def submit_all_put_off() -> None:
-    for work in sorted(this_thread().put_off):
-        if work.device._queue.fatal is None and not work.device.closed:
+    for reference in this_thread().put_off.copy():
+        work = reference()
+        if work is not None and work.device._queue.fatal is None and not work.device.closed:
             work.submit()
 
 

@@ -63,7 +63,7 @@ class Module:
         return ((name, item) for name, item in vars(self).items() if isinstance(item, Module))
 
     def children(self) -> Iterator[Module]:
-        return (child for _, child in self.named_children())
+        return iter([item for item in vars(self).values() if isinstance(item, Module)])
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         return _unique((prefix[:-1], module) for prefix, module in self._tree(""))

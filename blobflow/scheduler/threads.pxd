@@ -1,7 +1,7 @@
 cdef class ThreadState:
     cdef public object task
     cdef public object recorder
-    cdef readonly object put_off
+    cdef readonly list put_off
     cdef int shields
     cdef bint interrupted
 

@@ -7,7 +7,6 @@ from importlib import import_module
 from threading import get_ident, local, main_thread
 from types import FrameType
 from typing import Any
-from weakref import WeakSet
 
 from .errors import UsageError
 
@@ -21,7 +20,7 @@ class ThreadState:
     def __init__(self) -> None:
         self.task: Any = None  # the task whose function is running here
         self.recorder: Any = None  # while a step is captured
-        self.put_off: WeakSet[Any] = WeakSet()  # work that was asked for, and has a `submit`
+        self.put_off: list[Any] = []  # weak references to work with a `submit`, oldest first
         self.shields: int = 0
         self.interrupted: bool = False
 

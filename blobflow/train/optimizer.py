@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..devices.arguments import DType
 from ..devices.device import Device
 from ..devices.replay.recorder import current_assumptions
 from ..ops.core import creation, mixed, raw
@@ -143,8 +144,9 @@ class Optimizer:
 
     def _update(self, group: Group, bucket: list[tuple[Tensor, Tensor]]) -> None:
         first, second, steps = group.state_names
-        inputs = [group.settings(bucket[0][0].device)]
-        updated: list[Tensor | None] = []
+        device, wide = bucket[0][0].device, widened(bucket[0][0].dtype)
+        inputs = [group.settings(device)]
+        updated: list[Any] = []
         narrow_copies = []
         for param, grad in bucket:
             inputs.append(_arranged_like(param, grad))
@@ -153,28 +155,28 @@ class Optimizer:
                 narrow_copies.append(narrow)
             updated += (
                 param,
-                first and self._state(param, first, True),
-                second and self._state(param, second, True),
-                steps and self._state(param, steps, False),
+                first and self._state(param, first, wide),
+                second and self._state(param, second, wide),
+                steps and self._state(param, steps, None),
                 narrow and narrow.tensor,
-            )  # type: ignore[arg-type]
+            )
         launch(f"{self._rule} update", updates.run, inputs, (), self._rule, updates=updated)
         for narrow in narrow_copies:
             narrow.mark_fresh()
 
-    def _state(self, param: Tensor, name: str, per_element: bool) -> Tensor:
+    def _state(self, param: Tensor, name: str, dtype: DType | None) -> Tensor:
+        """One value of `dtype` for each element, or without a dtype one count."""
         state = self.state.setdefault(param, {})
         tensor = state.get(name)
         # It follows a parameter that was moved or converted.
         if (
             tensor is None
             or tensor.device is not param.device
-            or (per_element and tensor.dtype != widened(param.dtype))
+            or (dtype is not None and tensor.dtype != dtype)
         ):
-            if per_element:
-                fresh = raw.new_like(param, widened(param.dtype))
-            else:
-                fresh = raw.new(param.device, (), int64)
+            fresh = (
+                raw.new(param.device, (), int64) if dtype is None else raw.new_like(param, dtype)
+            )
             tensor = state[name] = fresh if tensor is None else fresh.copy_(tensor)
         return tensor
 

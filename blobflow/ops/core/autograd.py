@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Reverse-mode differentiation: the graph that ops leave behind, and the walk back through it.
 
 The walk only submits tasks. Each gradient is computed as soon as its inputs are, whatever the
@@ -7,46 +8,49 @@ order of the walk.
 from __future__ import annotations
 
 import heapq
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...devices.storage import Storage
 from ...scheduler.errors import UsageError
 from ...scheduler.origins import locate, user_origin
 from ..dtypes import FLOATS
 from . import assignment, gradients, raw
+from .base import TensorState, blob_of, node_of
+from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
 
 # Called with the result's gradient, which inputs need one, and what was saved.
 Backward = Callable[..., Sequence["Tensor | None"]]
 
-_sequence = itertools.count()
+Leaves = dict[int, list[Tensor]]  # by id: a leaf and its gradient
+
+_nodes_made = 0
+
+
+class Edge:
+    """Where the gradient of an op's input goes, and the form that it must have."""
+
+    source: Any  # a Node or a leaf
+    layout: Layout
+    device: Any
 
 
 class Node:
     """One op in the graph. It refers to its inputs' nodes and not to their memory."""
 
-    __slots__ = ("backward", "inputs", "name", "needs", "origin", "rank", "saved", "versions")
+    name: Any
+    inputs: list[Any]  # for each: its Edge, or None
+    needs: list[bool]
+    backward: Backward
+    saved: list[Any] | None
+    versions: list[Any]  # of each saved Tensor: its Storage, and the version that was saved
+    origin: tuple[Any, int]
+    rank: int  # later ops come first in the walk
 
-    def __init__(self, name: str, inputs: list[Any], backward: Backward, saved: Any) -> None:
-        self.name = name
-        self.inputs = inputs  # for each: None, or its node or leaf, its layout and its device
-        self.needs = [edge is not None for edge in inputs]
-        self.backward = backward
-        self.saved: list[Any] | None = saved
-        self.versions = [
-            (item._blob.storage, item._blob.storage.version)
-            for item in saved
-            if isinstance(item, Tensor)
-        ]
-        self.origin = user_origin()
-        self.rank = -next(_sequence)  # later ops come first in the walk
-
-    def __lt__(self, other: Node) -> bool:
-        return self.rank < other.rank
-
-    def check(self) -> None:
+    def check(self) -> int:
+        storage: Storage
         if self.saved is None:
             raise UsageError(
                 f"backward has already been through {self.name} ({locate(self.origin)}) and freed "
@@ -58,6 +62,7 @@ class Node:
                     f"{storage.label()} was changed in place after {self.name} "
                     f"({locate(self.origin)}) saved it for backward. Change a clone() instead."
                 )
+        return 0
 
 
 def source_of(x: Tensor) -> Node | Tensor | None:
@@ -70,18 +75,20 @@ def source_of(x: Tensor) -> Node | Tensor | None:
         finally:
             tracking.reset(token)
         x._view = view._replace(base_node=view.base._node)
-    return x._node or (x if x._trainable else None)
+    return node_of(x) or (x if x._trainable else None)
 
 
 def wanted(*inputs: Any) -> bool:
     """Whether an op on `inputs` has to prepare for backward."""
-    return tracking.get() and any(
-        isinstance(x, Tensor) and source_of(x) is not None for x in inputs
-    )
+    if tracking.get():
+        for x in inputs:
+            if isinstance(x, TensorState) and source_of(x) is not None:  # type: ignore[arg-type]
+                return True
+    return False
 
 
 def attach(
-    result: Tensor, name: str, inputs: Sequence[Any], backward: Backward, *saved: Any
+    result: Tensor, name: Any, inputs: Sequence[Any], backward: Backward, *saved: Any
 ) -> Tensor:
     """Make `result` differentiable: `backward(grad, needs, *saved)` gives the inputs' gradients.
 
@@ -93,16 +100,40 @@ def attach(
     edges: list[Any] = []
     needed = False
     for x in inputs:
-        if isinstance(x, Tensor) and (source := source_of(x)) is not None:
-            edges.append((source, x._layout, x.device))
-            needed = True
-        else:
-            edges.append(None)
+        edge = _edge_to(x) if isinstance(x, TensorState) else None
+        edges.append(edge)
+        needed = needed or edge is not None
     if needed and result.dtype in FLOATS:
         # The result itself would make a reference cycle, and so hold its memory until a collection.
         kept = [raw.alias(item) if item is result else item for item in saved]
-        result._node = Node(name, edges, backward, kept)
+        result._node = _new_node(name, edges, backward, kept)
     return result
+
+
+def _edge_to(x: Any) -> Edge | None:
+    source = source_of(x)
+    if source is None:
+        return None
+    edge: Edge = Edge.__new__(Edge)
+    edge.source, edge.layout, edge.device = source, x._layout, x.device
+    return edge
+
+
+def _new_node(name: Any, inputs: list[Any], backward: Backward, saved: list[Any]) -> Node:
+    global _nodes_made
+    storage: Storage
+    node: Node = Node.__new__(Node)
+    node.name, node.inputs, node.backward, node.saved = name, inputs, backward, saved
+    node.needs = [edge is not None for edge in inputs]
+    node.versions = []
+    for item in saved:
+        if isinstance(item, TensorState):
+            storage = blob_of(item).storage
+            node.versions.append((storage, storage.version))
+    node.origin = user_origin()
+    _nodes_made += 1
+    node.rank = -_nodes_made
+    return node
 
 
 def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
@@ -125,33 +156,42 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
 
 def _checked_graph(root: Node) -> set[Node]:
     """Before anything is submitted, so that an error leaves the graph and all gradients whole."""
+    node: Node
+    edge: Edge | None
     seen, stack = {root}, [root]
     while stack:
         node = stack.pop()
         node.check()
         for edge in node.inputs:
-            if edge is not None and type(edge[0]) is Node and edge[0] not in seen:
-                seen.add(edge[0])
-                stack.append(edge[0])
+            if edge is not None and type(edge.source) is Node and edge.source not in seen:
+                seen.add(edge.source)
+                stack.append(edge.source)
     return seen
 
 
-def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> dict[int, list[Tensor]]:
+def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> Leaves:
+    node: Node
+    edge: Edge | None
     if isinstance(root, Tensor):
         return {id(root): [root, seed]}
-    leaves: dict[int, list[Tensor]] = {}
+    leaves: Leaves = {}
     pending = {root: seed}
-    heap = [root]
+    heap = [(root.rank, root)]
     while heap:
-        node = heapq.heappop(heap)
+        node = heapq.heappop(heap)[1]
         results = node.backward(pending.pop(node), node.needs, *node.saved or ())
         if not retain_graph and node.versions:
             node.saved, node.versions = None, []
         for edge, grad in zip(node.inputs, results, strict=True):
             if edge is None or grad is None:
                 continue
-            source, layout, device = edge
-            grad = gradients.conform(grad, layout, device)
+            source, layout = edge.source, edge.layout
+            # Most gradients fit as they are.
+            if grad.device is not edge.device or (
+                grad._layout is not layout
+                and (grad.shape != layout.shape or grad.dtype != layout.dtype)
+            ):
+                grad = gradients.conform(grad, layout, edge.device)
             if type(source) is not Node:
                 entry = leaves.get(id(source))
                 leaves[id(source)] = [source, gradients.add(entry[1], grad) if entry else grad]
@@ -159,20 +199,21 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> dict[int, li
                 pending[source] = gradients.add(pending[source], grad)
             else:
                 pending[source] = grad
-                heapq.heappush(heap, source)
+                heapq.heappush(heap, (source.rank, source))
         # Dropped here, their memory serves the next node.
         results, grad = (), None
     return leaves
 
 
-def _deliver(leaves: dict[int, list[Tensor]], taken: set[Any]) -> None:
+def _deliver(leaves: Leaves, taken: set[Any]) -> int:
     for leaf, grad in leaves.values():
         if (existing := leaf.grad) is not None:
             assignment.accumulate(existing, grad)
             continue
         # A gradient becomes `.grad` without a copy if nothing else can reach its memory.
-        storage = grad._blob.storage
+        storage = blob_of(grad).storage
         if storage in taken or not raw.fills_blob(grad) or grad._layout.order != leaf._layout.order:
             grad = raw.copy_into(raw.new_like(leaf), grad)
         taken.add(storage)
         leaf.grad = grad
+    return 0

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...devices.device import Device
-from ...devices.storage import Region
-from .launch import region_of
+from ...devices.storage import Region, new_region
+from ...scheduler.threads import this_thread
+from . import assumed
 from .layout import Layout
 
 if TYPE_CHECKING:
@@ -29,44 +30,120 @@ class ViewOf(NamedTuple):
 
 
 class TensorState:
-    __slots__ = (
-        "__weakref__",
-        "_blob",
-        "_grad",
-        "_layout",
-        "_narrow",
-        "_node",
-        "_recipe",
-        "_region",
-        "_trainable",
-        "_view",
-        "device",
-        "dtype",
-        "shape",
-    )
+    """While it has a recipe it has no memory or node, and asking for either submits the recipe."""
 
     shape: Shape
     dtype: DType
     device: Device
-    _blob: Blob
     _layout: Layout
-    _region: Region
     _trainable: bool  # a leaf that collects a gradient
-    _node: Node | None
     _view: ViewOf | None
     _grad: Tensor | None
     _narrow: Any  # a weight's bfloat16 copy
     _recipe: Any  # only while it is put off
+    _own_blob: Blob
+    _own_region: Region | None  # made when first needed
+    _own_node: Node | None
+
+    @property
+    def _blob(self) -> Blob:
+        return blob_of(self)
+
+    @property
+    def _region(self) -> Region:
+        return region_of(self)
+
+    @property
+    def _node(self) -> Node | None:
+        return node_of(self)
+
+    @_node.setter
+    def _node(self, node: Node | None) -> None:
+        self._own_node = node
+
+    @property
+    def grad(self) -> Tensor | None:
+        if (recorder := this_thread().recorder) is not None:
+            assumed.note_gradient(recorder.assumptions, self, False)  # type: ignore[arg-type]
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            check_tensors("grad", self, grad)
+            if grad.shape != self.shape or grad.dtype != self.dtype:
+                raise ValueError(
+                    f"a {grad.dtype} tensor of shape {grad.shape} cannot be the gradient of a "
+                    f"{self.dtype} one of shape {self.shape}"
+                )
+        if (recorder := this_thread().recorder) is not None:
+            assumed.note_gradient(recorder.assumptions, self, True)  # type: ignore[arg-type]
+        self._grad = grad
 
     def _start(self, blob: Blob, layout: Layout) -> None:
         self._point_at(blob, layout)
         self._trainable = False
-        self._node = self._view = self._grad = self._narrow = None
+        self._own_node = self._view = self._grad = self._narrow = None
 
     def _point_at(self, blob: Blob, layout: Layout) -> None:
-        self._blob = blob
+        self._own_blob = blob
+        self._own_region = None
         self._layout = layout
-        self._region = region_of(blob, layout)
         self.shape = layout.shape
         self.dtype = layout.dtype
         self.device = blob.device
+
+
+def blank(kind: Any, device: Any, layout: Layout) -> Any:
+    """A Tensor that has yet to get its memory or a recipe."""
+    x: TensorState = kind.__new__(kind)
+    x._layout = layout
+    x.shape = layout.shape
+    x.dtype = layout.dtype
+    x.device = device
+    return x
+
+
+def settle(x: TensorState) -> int:
+    if x._recipe is not None:
+        x._recipe.submit()
+    return 0
+
+
+def blob_of(x: TensorState) -> Blob:
+    settle(x)
+    return x._own_blob
+
+
+def region_of(x: TensorState) -> Region:
+    if x._own_region is None:
+        blob: Blob = blob_of(x)
+        x._own_region = new_region(blob.storage, x._layout.geometry)
+    return x._own_region
+
+
+def node_of(x: TensorState) -> Node | None:
+    settle(x)
+    return x._own_node
+
+
+def check_tensors(op: str, *tensors: Any) -> None:
+    """The first must be a Tensor, and the others None or Tensors on its device."""
+    tensor: TensorState
+    device: Any = None
+    for given in tensors:
+        if isinstance(given, TensorState):
+            tensor = given
+            if device is None:
+                device = tensor.device
+            elif tensor.device is not device:
+                raise ValueError(mixed_devices(op, device, tensor.device))
+        elif given is not None or device is None:
+            raise TypeError(f"{op} takes Tensors, not {type(given).__name__}; see bf.tensor")
+
+
+def mixed_devices(name: str, first: Any, second: Any) -> str:
+    both = (
+        f"two different {first} devices" if first.name == second.name else f"{first} and {second}"
+    )
+    return f"{name} got tensors on {both}. Move one of them with .to(device)."

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...scheduler.errors import UsageError
 from . import creation, raw
+from .base import TensorState
 from .layout import Order
 from .tensor import Tensor
 
@@ -44,7 +45,7 @@ def restore(
 
 
 def _wrap(kind: Any, values: Tensor, trainable: bool, attributes: dict[str, Any]) -> Any:
-    result = object.__new__(kind)
+    result = TensorState.__new__(kind)
     result._start(values._blob, values._layout)
     for name, value in attributes.items():
         setattr(result, name, value)

@@ -27,7 +27,7 @@ def epilogue_backward(
     if bias_dtype is None:
         if relu_output is not None:
             grad = RELU_GRADIENT(grad, relu_output)
-        return grad, lambda: None
+        return grad, _no_gradient
     bias_grad = raw.new(grad.device, grad.shape[-1:], bias_dtype)
     if relu_output is not None:
         masked = raw.new_like(grad)
@@ -39,3 +39,7 @@ def epilogue_backward(
         return bias_grad
 
     return grad, finish
+
+
+def _no_gradient() -> None:
+    return None

@@ -23,6 +23,12 @@ def with_relu(x: Tensor, in_place: bool, plain: Callable[[Tensor], Tensor]) -> T
         return None
     if in_place or "residual" in recipe.options:
         return later.extend(x, recipe, in_place, relu=True)
+    return _with_relu_if_dropped(x, recipe, plain)
+
+
+def _with_relu_if_dropped(
+    x: Tensor, recipe: later.Recipe, plain: Callable[[Tensor], Tensor]
+) -> Tensor:
     # A product is too dear to compute twice: fuse only if the user has let go of `x` by then.
     original = weakref.ref(x)
 
@@ -38,7 +44,7 @@ def with_relu(x: Tensor, in_place: bool, plain: Callable[[Tensor], Tensor]) -> T
 
 def _still_holds(x: Tensor, recipe: later.Recipe) -> bool:
     """Whether `x` has the values of `recipe`, and was not changed in place since."""
-    return x._recipe is recipe if type(x) is later.Later else x._blob.storage.version == 1
+    return x._blob.storage.version == 1 if x._recipe is None else x._recipe is recipe
 
 
 def with_residual(x: Any, other: Any, in_place: bool) -> Tensor | None:

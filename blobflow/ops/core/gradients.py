@@ -48,14 +48,13 @@ def conform(grad: Tensor, layout: Layout, device: Device) -> Tensor:
 
 def add(first: Tensor, second: Tensor) -> Tensor:
     """Put off, so that several terms are added in one kernel, perhaps that of the next op."""
-    layout = packed(first.shape, first.dtype, first._layout.order)
     terms = (*terms_of(first, len(_SUMS)), second)
-    return later.put_off(total, first.device, layout, *terms)
+    return later.put_off(total, first.device, first._layout.compact(), *terms)
 
 
 def terms_of(grad: Tensor, most: int) -> tuple[Tensor, ...]:
     """Up to `most` Tensors that `grad` is the sum of, for a kernel that can add them itself."""
-    recipe = later.recipe_of_gradient(grad)
+    recipe: later.Recipe | None = grad._recipe
     if recipe is not None and recipe.make is total and len(recipe.arguments) <= most:
         return recipe.arguments
     return (grad,)

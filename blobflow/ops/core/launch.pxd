@@ -1,7 +1,8 @@
 from ...devices.blob cimport Blob
 from ...devices.context cimport Context
 from ...devices.device cimport Device
-from ...devices.storage cimport Region, new_region
+from ...devices.storage cimport Region
+from .base cimport TensorState, blob_of, region_of
 
 
 cdef class _Call:

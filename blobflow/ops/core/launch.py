@@ -8,7 +8,8 @@ from typing import Any
 from ...devices.blob import Blob
 from ...devices.context import Context
 from ...devices.device import Device
-from ...devices.storage import Region, new_region
+from ...devices.storage import Region
+from .base import TensorState, blob_of, mixed_devices, region_of
 
 
 def launch(
@@ -27,6 +28,7 @@ def launch(
     task holds regions and not Tensors, so a dropped result gives its memory back in time.
     """
     blob: Blob
+    tensor: TensorState
     call: _Call = _Call.__new__(_Call)
     call.kernel, call.settings, call.inputs = kernel, settings, len(inputs)
     call.regions = []
@@ -35,12 +37,13 @@ def launch(
     overwrites: list[Blob] = []
     device: Device | None = None
     for group in (0, 1, 2):
-        for tensor in inputs if group == 0 else outputs if group == 1 else updates:
-            if tensor is None or isinstance(tensor, (int, float)):
-                call.regions.append(tensor)
+        for operand in inputs if group == 0 else outputs if group == 1 else updates:
+            if not isinstance(operand, TensorState):
+                call.regions.append(operand)
                 continue
-            blob = tensor._blob
-            call.regions.append(tensor._region)
+            tensor = operand
+            blob = blob_of(tensor)
+            call.regions.append(region_of(tensor))
             if device is None:
                 device = blob.device
             elif blob.device is not device:
@@ -55,17 +58,6 @@ def launch(
     device.exec(
         call, reads, writes, overwrites=overwrites, name=name, rng=rng, replayable=replayable
     )
-
-
-def mixed_devices(name: str, first: Any, second: Any) -> str:
-    both = (
-        f"two different {first} devices" if first.name == second.name else f"{first} and {second}"
-    )
-    return f"{name} got tensors on {both}. Move one of them with .to(device)."
-
-
-def region_of(blob: Blob, layout: Any) -> Region:
-    return new_region(blob.storage, layout.geometry)
 
 
 class _Call:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...devices.arguments import DType, Shape
 
+Index = int  # Cython would refuse a NumPy integer for a bare `int`
 Order = tuple[int, ...]  # dimensions from the outermost in memory to the innermost
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
@@ -21,21 +22,12 @@ _cached = lru_cache(maxsize=8192)
 class Layout:
     """Strides and offset count elements."""
 
-    __slots__ = (
-        "contiguous",
-        "dense",
-        "dtype",
-        "geometry",
-        "nbytes",
-        "offset",
-        "order",
-        "physical_shape",
-        "shape",
-        "size",
-        "strides",
-    )
+    # What nearly every op derives from a layout, kept here to save even the lookup.
+    _nhwc: Layout | None
+    _nchw: Layout | None
+    _compact: Layout | None
 
-    def __init__(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> None:
+    def __init__(self, shape: Shape, dtype: DType, strides: Shape, offset: Index) -> None:
         self.shape = shape
         self.dtype = dtype
         self.size = math.prod(shape)
@@ -44,7 +36,8 @@ class Layout:
         natural = tuple(range(len(shape)))
         self.contiguous = self.size == 0 or _is_packed(shape, strides, natural)
         if self.contiguous:
-            self.order, strides = natural, _packed_strides(shape, natural)
+            self.order: Order = natural
+            strides = _packed_strides(shape, natural)
         elif len(shape) == 4 and _is_packed(shape, strides, CHANNELS_LAST):
             self.order = CHANNELS_LAST
         elif 0 in strides:
@@ -56,6 +49,22 @@ class Layout:
         self.physical_shape = tuple(shape[dim] for dim in self.order)
         in_bytes = tuple(stride * dtype.itemsize for stride in strides)
         self.geometry = (shape, dtype, self.offset * dtype.itemsize, in_bytes)
+
+    def as_nhwc(self) -> Layout:
+        if self._nhwc is None:
+            self._nhwc = permuted(self, CHANNELS_LAST)
+        return self._nhwc
+
+    def as_nchw(self) -> Layout:
+        if self._nchw is None:
+            self._nchw = permuted(self, CHANNELS_FIRST)
+        return self._nchw
+
+    def compact(self) -> Layout:
+        """That of a new Tensor with this shape, dtype and order."""
+        if self._compact is None:
+            self._compact = packed(self.shape, self.dtype, self.order)
+        return self._compact
 
     @property
     def repeats(self) -> bool:
@@ -79,7 +88,7 @@ def _is_packed(shape: Shape, strides: Shape, order: Order) -> bool:
 
 
 @_cached
-def strided(shape: Shape, dtype: DType, strides: Shape, offset: int) -> Layout:
+def strided(shape: Shape, dtype: DType, strides: Shape, offset: Index) -> Layout:
     return Layout(shape, dtype, strides, offset)
 
 
@@ -115,6 +124,16 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
         return None
 
 
+@_cached
+def pieces(layout: Layout, dim: Index, sizes: Shape) -> tuple[Layout, ...]:
+    """Consecutive slices along `dim`."""
+    whole, start, found = (slice(None),) * dim, 0, []
+    for size in sizes:
+        found.append(indexed(layout, (*whole, slice(start, start + size))))
+        start += size
+    return tuple(found)
+
+
 def broadcast(op: str, *shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
@@ -143,7 +162,7 @@ class _Phantom:
         }
 
 
-class _Unprintable(np.ndarray[Any, Any]):
+class _Unprintable(np.ndarray):
     def __repr__(self) -> str:  # a debugger or a rich traceback would read the address
         return f"<phantom of shape {self.shape}>"
 

@@ -1,3 +1,4 @@
+# cython: nonecheck=True
 """Mixed precision: the dtype that a product runs in, and the bfloat16 copies of weights."""
 
 from __future__ import annotations
@@ -9,21 +10,22 @@ from ...devices.arguments import DType
 from ...devices.replay.recorder import Assumptions, current_assumptions
 from ..dtypes import FLOATS, bfloat16, float32, require_float
 from . import raw
+from .base import blob_of
 from .modes import current_precision
 from .tensor import Tensor
 
 
-def product_settings(op: str, **tensors: Any) -> tuple[DType, bool]:
+def product_settings(op: str, precision: Any = None, /, **tensors: Any) -> tuple[DType, bool]:
     """The dtype to multiply `tensors` in, and whether TF32 is allowed."""
-    settings = {settings_for(tensor.dtype) for tensor in tensors.values() if tensor is not None}
+    settings = {settings_for(x.dtype, precision) for x in tensors.values() if x is not None}
     chosen = settings.pop()
     if settings or chosen[0] not in FLOATS:
         require_float(op, **tensors)
     return chosen
 
 
-def settings_for(dtype: DType) -> tuple[DType, bool]:
-    precision = current_precision()
+def settings_for(dtype: DType, precision: Any = None) -> tuple[DType, bool]:
+    precision = precision or current_precision()
     return bfloat16 if precision == "bfloat16" and dtype == float32 else dtype, precision == "tf32"
 
 
@@ -66,14 +68,14 @@ class NarrowCopy:
 
 def narrow_copy(weight: Tensor) -> NarrowCopy | None:
     copy: NarrowCopy | None = weight._narrow
-    return copy if copy is not None and copy.source is weight._blob.storage else None
+    return copy if copy is not None and copy.source is blob_of(weight).storage else None
 
 
 def operand(x: Tensor, dtype: DType) -> Tensor:
     """The values of `x` in `dtype`, outside autograd."""
     if x.dtype == dtype:
         return x
-    if not x._trainable or dtype != bfloat16 or x._blob.storage.shared:
+    if not x._trainable or dtype != bfloat16 or blob_of(x).storage.shared:
         return raw.converted(x, dtype)
     copy = narrow_copy(x)
     if copy is None:

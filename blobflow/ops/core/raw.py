@@ -1,23 +1,24 @@
+# cython: nonecheck=True
 """Tensors as plain memory, below autograd: what op definitions are built from."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ..kernels import elementwise
 from . import layout as layouts
-from .launch import launch, mixed_devices
-from .layout import CHANNELS_FIRST, CHANNELS_LAST, Layout, Order
+from .base import blank, blob_of
+from .base import check_tensors as check_tensors
+from .launch import launch
+from .layout import Layout, Order
 from .tensor import Tensor
 
 
 def over(blob: Blob, layout: Layout) -> Tensor:
-    tensor = object.__new__(Tensor)
-    tensor._start(blob, layout)
-    return tensor
+    tensor = blank(Tensor, blob.device, layout)
+    tensor._own_blob = blob
+    return tensor  # type: ignore[no-any-return]
 
 
 def allocate(device: Device, layout: Layout) -> Tensor:
@@ -30,15 +31,21 @@ def new(device: Device, shape: Shape, dtype: DType, order: Order | None = None) 
 
 
 def new_like(x: Tensor, dtype: DType | None = None) -> Tensor:
-    return new(x.device, x.shape, x.dtype if dtype is None else dtype, x._layout.order)
+    if dtype is None:
+        return allocate(x.device, x._layout.compact())
+    return new(x.device, x.shape, dtype, x._layout.order)
 
 
 def alias(x: Tensor) -> Tensor:
-    return over(x._blob, x._layout)
+    return view(x, x._layout)
+
+
+def view(x: Tensor, layout: Layout) -> Tensor:
+    return over(blob_of(x), layout)
 
 
 def permute(x: Tensor, dims: Order) -> Tensor:
-    return over(x._blob, layouts.permuted(x._layout, dims))
+    return view(x, layouts.permuted(x._layout, dims))
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:
@@ -47,7 +54,7 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
     layout = layouts.reshaped(x._layout, shape)
     if layout is None:
         return over(contiguous(x)._blob, layouts.packed(shape, x.dtype))
-    return over(x._blob, layout)
+    return view(x, layout)
 
 
 def copy_into(target: Tensor, source: Tensor | float, name: str = "copy") -> Tensor:
@@ -69,23 +76,12 @@ def contiguous(x: Tensor, dtype: DType | None = None) -> Tensor:
 
 def to_nhwc(x: Tensor, dtype: DType | None = None) -> Tensor:
     """An image batch as the kernels want it: contiguous, with the channels last."""
-    return contiguous(permute(x, CHANNELS_LAST), dtype)
+    return contiguous(view(x, x._layout.as_nhwc()), dtype)
 
 
 def from_nhwc(x: Tensor) -> Tensor:
-    return permute(x, CHANNELS_FIRST)
+    return view(x, x._layout.as_nchw())
 
 
 def fills_blob(x: Tensor) -> bool:
-    layout = x._layout
-    return layout.dense and layout.nbytes == x._blob.nbytes
-
-
-def check_tensors(op: str, *tensors: Any) -> None:
-    """The first must be a Tensor, and the others None or Tensors on its device."""
-    for index, tensor in enumerate(tensors):
-        if isinstance(tensor, Tensor):
-            if tensor.device is not tensors[0].device:
-                raise ValueError(mixed_devices(op, tensors[0].device, tensor.device))
-        elif tensor is not None or index == 0:
-            raise TypeError(f"{op} takes Tensors, not {type(tensor).__name__}; see bf.tensor")
+    return x._layout.dense and x._layout.nbytes == blob_of(x).storage.nbytes

@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...scheduler.errors import UsageError
-from ...scheduler.threads import this_thread
 from ..dtypes import FLOATS
-from . import assumed
 from .base import TRAINABLE_TAG, TensorState
 from .conversions import Conversions
 from .methods import Methods
@@ -87,25 +85,6 @@ class Tensor(TensorState, Operators, Methods, Conversions):
     def _check_trainable(dtype: DType, requires_grad: bool) -> None:
         if requires_grad and dtype not in FLOATS:
             raise TypeError(f"only a floating tensor can require a gradient, not one of {dtype}")
-
-    @property
-    def grad(self) -> Tensor | None:
-        if (recorder := this_thread().recorder) is not None:
-            assumed.note_gradient(recorder.assumptions, self, False)
-        return self._grad
-
-    @grad.setter
-    def grad(self, grad: Tensor | None) -> None:
-        if grad is not None:
-            raw.check_tensors("grad", self, grad)
-            if grad.shape != self.shape or grad.dtype != self.dtype:
-                raise ValueError(
-                    f"a {grad.dtype} tensor of shape {grad.shape} cannot be the gradient of a "
-                    f"{self.dtype} one of shape {self.shape}"
-                )
-        if (recorder := this_thread().recorder) is not None:
-            assumed.note_gradient(recorder.assumptions, self, True)
-        self._grad = grad
 
     def backward(self, grad: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add to the `grad` of every leaf that this depends on. It submits, and does not wait."""

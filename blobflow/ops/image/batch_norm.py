@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from ...devices.arguments import Shape
 from ..core import autograd, fusion, gradients, later, raw
 from ..core import layout as layouts
 from ..core.launch import launch
+from ..core.layout import Layout
+from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..dtypes import int64, require_float, uint8, widened
 from ..kernels import batch_norm as kernels
 from ..kernels.batch_norm import NO_MASK, RECOMPUTED, STORED
+
+
+class _Plan(NamedTuple):
+    result: Layout
+    rows: Layout  # the same memory as the kernels' matrix
+    stats: Layout
+    slopes: Layout
+    passed: Layout
+    per_channel: Layout  # the gradient of the weight or the bias
 
 
 def batch_norm(
@@ -32,28 +44,44 @@ def batch_norm(
 
     `counter` counts the training batches; with `momentum=None` they all weigh the same.
     """
-    _check(input, running_mean, running_var, weight, bias, training, momentum, eps, counter)
+    plan = _plan(
+        input, running_mean, running_var, weight, bias, training, momentum is None, counter
+    )
+    if not eps >= 0 or not (momentum is None or momentum >= 0):
+        raise ValueError(
+            f"batch_norm got eps={eps} and momentum={momentum}; neither may be negative"
+        )
     x = _as_rows(input)
-    stats = raw.new(x.device, (4, x.shape[1]), widened(x.dtype))
-    parameters = [None if p is None else raw.contiguous(p) for p in (weight, bias)]
+    stats = raw.allocate(x.device, plan.stats)
+    scale = None if weight is None else raw.contiguous(weight)
+    shift = None if bias is None else raw.contiguous(bias)
     if not training:
         running = [None if r is None else raw.contiguous(r) for r in (running_mean, running_var)]
-        launch("batch_norm scale", kernels.recall, (*running, *parameters), (stats,), eps)
+        launch("batch_norm scale", kernels.recall, (*running, scale, shift), (stats,), eps)
     elif x.shape[0]:
         if momentum is None and counter is not None:
             counter += 1
         launch(
             "batch_norm statistics",
             kernels.measure,
-            (x, *parameters),
+            (x, scale, shift),
             (stats,),
             -1.0 if momentum is None else momentum,
             eps,
             updates=(running_mean, running_var, counter),
         )
-    layout = layouts.packed(input.shape, x.dtype, _channels_last(len(input.shape)))
-    arguments = (input, weight, bias, x, stats, training)
-    return later.put_off(_normalize, x.device, layout, *arguments, residual=None, relu=False)
+    arguments = (input, weight, bias, x, stats, training, plan)
+    return later.put_off(_normalize, x.device, plan.result, *arguments, residual=None, relu=False)
+
+
+# By whether an add and a ReLU follow: the names of the forward task and the two backward ones.
+_NAMES = {
+    (bool(add), bool(relu)): [
+        f"batch_norm{add}{relu}{part}" for part in ("", " backward sums", " backward")
+    ]
+    for add in ("", "+add")
+    for relu in ("", "+relu")
+}
 
 
 def _normalize(
@@ -63,48 +91,60 @@ def _normalize(
     x: Tensor,
     stats: Tensor,
     training: bool,
+    plan: _Plan,
     residual: Tensor | None,
     relu: bool,
     filled: Tensor | None = None,
 ) -> Tensor:
     """`filled` is the result, if another task computes it."""
-    inputs, shape = (input, weight, bias, residual), input.shape
+    inputs = (input, weight, bias, residual)
     mask = NO_MASK if not relu else RECOMPUTED if residual is None else STORED
     passed = None
     if mask == STORED and autograd.wanted(*inputs):
-        passed = raw.new(x.device, kernels.mask_shape(x.dtype, *x.shape), uint8)
-    name = f"batch_norm{'' if residual is None else '+add'}{'+relu' if relu else ''}"
+        passed = raw.allocate(x.device, plan.passed)
+    names = _NAMES[residual is not None, relu]
     result = filled
     if result is None:
-        result, y = _new(x, shape)
+        result = raw.allocate(x.device, plan.result)
         added = None if residual is None else _as_rows(residual)
-        launch(name, kernels.normalize, (x, stats, added), (y, passed), relu)
-    dtypes = [None if parameter is None else parameter.dtype for parameter in (weight, bias)]
+        y = raw.view(result, plan.rows)
+        launch(names[0], kernels.normalize, (x, stats, added), (y, passed), relu)
+    return autograd.attach(
+        result, "batch_norm", inputs, _backward, x, stats, passed, plan, mask, training, names
+    )
 
-    def backward(
-        grad: Tensor, needs: list[bool], x: Tensor, stats: Tensor, passed: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        terms = [_as_rows(term, spaced=True) for term in gradients.terms_of(grad, 2)]
-        g, more = terms if len(terms) == 2 else (terms[0], None)
-        # The gradient behind the ReLU is stored if that saves the second pass any reading.
-        keep = more is not None or mask == STORED
-        inner, kept = _new(x, shape) if keep else (grad, None)
-        weight_grad, bias_grad = (
-            raw.new(x.device, x.shape[1:], dtype) if need and dtype is not None else None
-            for need, dtype in zip(needs[1:3], dtypes, strict=True)
-        )
-        slopes = raw.new(x.device, (2, x.shape[1]), stats.dtype)
-        reads, outputs = (g, more, x, stats, passed), (kept, weight_grad, bias_grad, slopes)
-        launch(f"{name} backward sums", kernels.backward_sums, reads, outputs, mask, training)
-        input_grad = None
-        if needs[0]:
-            input_grad, dx = _new(x, shape)
-            reads = (kept, x, stats, slopes) if keep else (g, x, stats, slopes)  # type: ignore[assignment]
-            left = NO_MASK if keep else mask
-            launch(f"{name} backward", kernels.backward_input, reads, (dx,), left)
-        return input_grad, weight_grad, bias_grad, inner
 
-    return autograd.attach(result, "batch_norm", inputs, backward, x, stats, passed)
+def _backward(
+    grad: Tensor,
+    needs: list[bool],
+    x: Tensor,
+    stats: Tensor,
+    passed: Tensor | None,
+    plan: _Plan,
+    mask: int,
+    training: bool,
+    names: list[str],
+) -> tuple[Tensor | None, ...]:
+    device, terms = x.device, gradients.terms_of(grad, 2)
+    g = _as_rows(terms[0], True)
+    more = _as_rows(terms[1], True) if len(terms) == 2 else None
+    inner, kept, input_grad = grad, None, None
+    # The gradient behind the ReLU is stored if that saves the second pass any reading.
+    if more is not None or mask == STORED:
+        inner = raw.allocate(device, plan.result)
+        kept = raw.view(inner, plan.rows)
+    weight_grad = raw.allocate(device, plan.per_channel) if needs[1] else None
+    bias_grad = raw.allocate(device, plan.per_channel) if needs[2] else None
+    slopes = raw.allocate(device, plan.slopes)
+    reads, outputs = (g, more, x, stats, passed), (kept, weight_grad, bias_grad, slopes)
+    launch(names[1], kernels.backward_sums, reads, outputs, mask, training)
+    if needs[0]:
+        if kept is not None:
+            g, mask = kept, NO_MASK
+        input_grad = raw.allocate(device, plan.result)
+        dx = raw.view(input_grad, plan.rows)
+        launch(names[2], kernels.backward_input, (g, x, stats, slopes), (dx,), mask)
+    return input_grad, weight_grad, bias_grad, inner
 
 
 def _join(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | None:
@@ -122,20 +162,16 @@ def _join(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | 
             return None
         if part.dtype != first.dtype or part.shape[1] % 8 or not part.shape[1]:
             return None
-    widths = [part.shape[1] for part in tensors]
+    widths = tuple([part.shape[1] for part in tensors])
     shape = (first.shape[0], sum(widths), *first.shape[2:])
     result = raw.new(first.device, shape, first.dtype, _channels_last(len(shape)))
     inputs = [operand for recipe in recipes for operand in recipe.arguments[3:5]]
     relus = tuple(recipe.options["relu"] for recipe in recipes)
     launch("batch_norm+cat", kernels.normalize_parts, inputs, (_as_rows(result),), relus)
-    parts, start = [], 0
-    for recipe, width in zip(recipes, widths, strict=True):
-        place = layouts.strided(
-            (shape[0], width, *shape[2:]), result.dtype, result._layout.strides, start
-        )
-        filled = raw.over(result._blob, place)
-        parts.append(recipe.make(*recipe.arguments, **recipe.options, filled=filled))
-        start += width
+    parts = [
+        recipe.make(*recipe.arguments, **recipe.options, filled=raw.view(result, place))
+        for recipe, place in zip(recipes, layouts.pieces(result._layout, 1, widths), strict=True)
+    ]
     return result, parts
 
 
@@ -146,36 +182,42 @@ def _channels_last(ndim: int) -> Shape:
     return (0, *range(2, ndim), 1)
 
 
-def _new(like: Tensor, shape: Shape) -> tuple[Tensor, Tensor]:
-    """A Tensor of `shape`, and the same memory as a matrix `like`."""
-    result = raw.new(like.device, shape, like.dtype, _channels_last(len(shape)))
-    return result, raw.over(result._blob, layouts.packed(like.shape, like.dtype))
-
-
 def _as_rows(x: Tensor, spaced: bool = False) -> Tensor:
     """As the kernels' matrix. With `spaced`, a slice of the channels (from `cat`) is not copied."""
-    shape = (math.prod(x.shape[2:]) * x.shape[0], x.shape[1])
-    rows = layouts.reshaped(layouts.permuted(x._layout, _channels_last(len(x.shape))), shape)
-    per_load = 16 // x.dtype.itemsize
-    if rows is not None and rows.offset % per_load == 0:
-        apart = spaced and rows.strides[1] == 1 and rows.strides[0] % per_load == 0
-        if rows.contiguous or apart:
-            return raw.over(x._blob, rows)
+    rows = _rows_of(x._layout, spaced)
+    if rows is not None:
+        return raw.view(x, rows)
     copy = raw.copy_into(raw.new(x.device, x.shape, x.dtype, _channels_last(len(x.shape))), x)
-    return raw.over(copy._blob, layouts.packed(shape, x.dtype))
+    return raw.view(copy, layouts.packed(_matrix_shape(x.shape), x.dtype))
 
 
-def _check(
+@lru_cache(maxsize=4096)
+def _rows_of(layout: Layout, spaced: bool) -> Layout | None:
+    """None if it takes a copy."""
+    last = layouts.permuted(layout, _channels_last(len(layout.shape)))
+    rows = layouts.reshaped(last, _matrix_shape(layout.shape))
+    per_load = 16 // layout.dtype.itemsize
+    if rows is None or rows.offset % per_load:
+        return None
+    apart = spaced and rows.strides[1] == 1 and rows.strides[0] % per_load == 0
+    return rows if rows.contiguous or apart else None
+
+
+def _matrix_shape(shape: Shape) -> tuple[int, int]:
+    return math.prod(shape[2:]) * shape[0], shape[1]
+
+
+@planned
+def _plan(
     input: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
     weight: Tensor | None,
     bias: Tensor | None,
     training: bool,
-    momentum: float | None,
-    eps: float,
+    cumulative: bool,
     counter: Tensor | None,
-) -> None:
+) -> _Plan:
     raw.check_tensors("batch_norm", input, running_mean, running_var, weight, bias, counter)
     require_float("batch_norm", input=input)
     shape = input.shape
@@ -196,11 +238,16 @@ def _check(
             raise ValueError("batch_norm needs both running statistics, or in training neither")
     elif training and not (running_mean._layout.contiguous and running_var._layout.contiguous):
         raise ValueError("batch_norm can update only contiguous running statistics")
-    elif training and momentum is None and counter is None:
+    elif training and cumulative and counter is None:
         raise ValueError("batch_norm needs a counter when momentum is None")
     if counter is not None and (counter.dtype != int64 or counter.shape):
         raise TypeError(f"the counter must be a 0-d int64, not {counter.dtype}{counter.shape}")
-    if not eps >= 0 or not (momentum is None or momentum >= 0):
-        raise ValueError(
-            f"batch_norm got eps={eps} and momentum={momentum}; neither may be negative"
-        )
+    dtype, (rows, channels) = input.dtype, _matrix_shape(shape)
+    return _Plan(
+        result=layouts.packed(shape, dtype, _channels_last(len(shape))),
+        rows=layouts.packed((rows, channels), dtype),
+        stats=layouts.packed((4, channels), widened(dtype)),
+        slopes=layouts.packed((2, channels), widened(dtype)),
+        passed=layouts.packed(kernels.mask_shape(dtype, rows, channels), uint8),
+        per_channel=layouts.packed((channels,), given[0].dtype if given else dtype),
+    )

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...devices.arguments import DType, Shape, as_count
+from ...devices.arguments import DType, as_count
 from ..core import autograd, later, mixed, raw
 from ..core.epilogue import epilogue_backward
 from ..core.launch import launch
-from ..core.layout import CHANNELS_LAST, packed
+from ..core.layout import Layout, packed
+from ..core.modes import current_precision
+from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..kernels import convolution as kernels
 from ..kernels.conv_spec import ConvSpec
@@ -37,15 +39,51 @@ def conv2d(
     workspace_limit: int = WORKSPACE_LIMIT,
 ) -> Tensor:
     """`prefer` and `workspace_limit` choose among cuDNN's plans."""
-    raw.check_tensors("conv2d", input)
-    raw.check_tensors("conv2d", weight, input, bias)
-    dtype, tf32 = mixed.product_settings("conv2d", input=input, weight=weight, bias=bias)
-    x, w = input.shape, weight.shape
+    precision = current_precision()
     if isinstance(padding, str):
+        _check_operands(input, weight, bias, precision)
+        w = weight.shape
         even, extra = named_padding(padding, w[2:] if len(w) == 4 else (1, 1), stride, dilation)
         plans: dict[str, Any] = {"prefer": prefer, "workspace_limit": workspace_limit}
         result = conv2d(input, weight, bias, stride, even, dilation, groups, **plans)
         return result[..., extra[0] :, extra[1] :] if any(extra) else result
+    plan = _plan(
+        input, weight, bias, stride, padding, dilation, groups, prefer, workspace_limit, precision
+    )
+    if len(input.shape) == 3:
+        return _conv2d(input[None], weight, bias, plan, False)[0]
+    if bias is None:  # cuDNN fuses a ReLU only behind a bias, so there is nothing to wait for
+        return _conv2d(input, weight, None, plan, False)
+    layout = plan.y.as_nchw()
+    return later.put_off(_conv2d, input.device, layout, input, weight, bias, plan, relu=False)
+
+
+class _Plan(NamedTuple):
+    """The layouts are those of the kernels: channels last."""
+
+    spec: ConvSpec
+    dtype: DType
+    y: Layout
+    dx: Layout
+    dw: Layout
+    bias_dtype: DType | None
+
+
+@planned
+def _plan(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PairLike,
+    padding: PairLike,
+    dilation: PairLike,
+    groups: int,
+    prefer: str,
+    workspace_limit: int,
+    precision: str,
+) -> _Plan:
+    dtype, tf32 = _check_operands(input, weight, bias, precision)
+    x, w = input.shape, weight.shape
     spec = make_spec(stride, padding, dilation, groups, prefer, workspace_limit, tf32)
     if len(x) not in (3, 4) or len(w) != 4 or x[-3] != w[1] * groups or w[0] % groups:
         raise ValueError(
@@ -54,11 +92,23 @@ def conv2d(
     if bias is not None and bias.shape != w[:1]:
         raise ValueError(f"conv2d got a bias of shape {bias.shape} for {w[0]} output channels")
     size = output_size("conv2d", x[-2:], w[2:], spec.stride, spec.padding, spec.dilation)
-    if len(x) == 3:
-        return _conv2d(input[None], weight, bias, (1, *size, w[0]), dtype, spec, False)[0]
-    layout = packed((x[0], w[0], *size), dtype, CHANNELS_LAST)
-    arguments = (input, weight, bias, (x[0], *size, w[0]), dtype, spec)
-    return later.put_off(_conv2d, input.device, layout, *arguments, relu=False)
+    batch = x[0] if len(x) == 4 else 1
+    return _Plan(
+        spec,
+        dtype,
+        y=packed((batch, *size, w[0]), dtype),
+        dx=packed((batch, *x[-2:], x[-3]), dtype),
+        dw=packed(weight._layout.as_nhwc().shape, weight.dtype),
+        bias_dtype=None if bias is None else bias.dtype,
+    )
+
+
+def _check_operands(
+    input: Tensor, weight: Tensor, bias: Tensor | None, precision: str
+) -> tuple[DType, bool]:
+    raw.check_tensors("conv2d", input)
+    raw.check_tensors("conv2d", weight, input, bias)
+    return mixed.product_settings("conv2d", precision, input=input, weight=weight, bias=bias)
 
 
 def make_spec(
@@ -81,42 +131,33 @@ def make_spec(
     )
 
 
-def _conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    shape: Shape,
-    dtype: DType,
-    spec: ConvSpec,
-    relu: bool,
-) -> Tensor:
-    x = raw.to_nhwc(input, dtype)
-    w = raw.to_nhwc(mixed.operand(weight, dtype))
-    b = None if bias is None else raw.contiguous(mixed.operand(bias, dtype))
-    y = raw.new(x.device, shape, dtype)
-    launch("conv2d+relu" if relu else "conv2d", kernels.forward, (x, w, b), (y,), spec, relu)
-    weight_dtype, bias_dtype = weight.dtype, None if bias is None else bias.dtype
-
-    def backward(
-        grad: Tensor, needs: list[bool], x: Tensor, w: Tensor, y: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        dy, finish_bias = epilogue_backward(raw.to_nhwc(grad), y, bias_dtype if needs[2] else None)
-        # Separate tasks: only the data gradient holds up the rest of backward.
-        dx = data_gradient("conv2d data gradient", dy, w, x.shape, spec) if needs[0] else None
-        dw = filter_gradient(dy, x, w.shape, weight_dtype, spec) if needs[1] else None
-        return dx, dw, finish_bias()
-
-    inputs = (input, weight, bias)
-    return autograd.attach(raw.from_nhwc(y), "conv2d", inputs, backward, x, w, y if relu else None)
+def _conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, plan: _Plan, relu: bool) -> Tensor:
+    x = raw.to_nhwc(input, plan.dtype)
+    w = raw.to_nhwc(mixed.operand(weight, plan.dtype))
+    b = None if bias is None else raw.contiguous(mixed.operand(bias, plan.dtype))
+    y = raw.allocate(x.device, plan.y)
+    launch("conv2d+relu" if relu else "conv2d", kernels.forward, (x, w, b), (y,), plan.spec, relu)
+    inputs, output = (input, weight, bias), y if relu else None
+    return autograd.attach(raw.from_nhwc(y), "conv2d", inputs, _backward, x, w, output, plan)
 
 
-def data_gradient(name: str, dy: Tensor, w: Tensor, shape: Shape, spec: ConvSpec) -> Tensor:
-    dx = raw.new(dy.device, shape, dy.dtype)
-    launch(name, kernels.data_gradient, (dy, w), (dx,), spec)
+def _backward(
+    grad: Tensor, needs: list[bool], x: Tensor, w: Tensor, y: Tensor | None, plan: _Plan
+) -> tuple[Tensor | None, ...]:
+    dy, finish_bias = epilogue_backward(raw.to_nhwc(grad), y, plan.bias_dtype if needs[2] else None)
+    # Separate tasks: only the data gradient holds up the rest of backward.
+    dx = _data_gradient(dy, w, plan.dx, plan.spec) if needs[0] else None
+    dw = filter_gradient(dy, x, plan.dw, plan.spec) if needs[1] else None
+    return dx, dw, finish_bias()
+
+
+def _data_gradient(dy: Tensor, w: Tensor, layout: Layout, spec: ConvSpec) -> Tensor:
+    dx = raw.allocate(dy.device, layout)
+    launch("conv2d data gradient", kernels.data_gradient, (dy, w), (dx,), spec)
     return raw.from_nhwc(dx)
 
 
-def filter_gradient(dy: Tensor, x: Tensor, shape: Shape, dtype: DType, spec: ConvSpec) -> Tensor:
-    dw = raw.new(dy.device, shape, dtype)
+def filter_gradient(dy: Tensor, x: Tensor, layout: Layout, spec: ConvSpec) -> Tensor:
+    dw = raw.allocate(dy.device, layout)
     launch("conv2d filter gradient", kernels.filter_gradient, (dy, x), (dw,), spec)
     return raw.from_nhwc(dw)

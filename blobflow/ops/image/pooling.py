@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...devices.arguments import Shape, as_count
 from ..core import autograd, raw
 from ..core.launch import launch
+from ..core.layout import Layout, packed
+from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..dtypes import int32, require_float, uint8
 from ..kernels import pooling as kernels
@@ -22,21 +25,33 @@ def max_pool2d(
     dilation: PairLike = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    if is_one_image("max_pool2d", input):
+    spec, y_layout, taps_layout = _plan_max(
+        input, kernel_size, stride, padding, dilation, ceil_mode
+    )
+    if len(input.shape) == 3:
         return max_pool2d(input[None], kernel_size, stride, padding, dilation, ceil_mode)[0]
-    spec, shape = plan("max_pool2d", input, kernel_size, stride, padding, dilation, ceil_mode)
     x = raw.to_nhwc(input)
-    y = raw.new(x.device, shape, x.dtype)
-    taps = raw.new(x.device, shape, uint8 if spec.kernel[0] * spec.kernel[1] <= 255 else int32)
+    y, taps = raw.allocate(x.device, y_layout), raw.allocate(x.device, taps_layout)
     launch("max_pool2d", kernels.max_forward, (x,), (y, taps), spec)
-    input_shape = x.shape
+    saved = (taps, x._layout.compact(), spec)
+    return autograd.attach(raw.from_nhwc(y), "max_pool2d", (input,), _max_backward, *saved)
 
-    def backward(grad: Tensor, needs: list[bool], taps: Tensor) -> tuple[Tensor]:
-        dx = raw.new(grad.device, input_shape, grad.dtype)
-        launch("max_pool2d backward", kernels.max_backward, (raw.to_nhwc(grad), taps), (dx,), spec)
-        return (raw.from_nhwc(dx),)
 
-    return autograd.attach(raw.from_nhwc(y), "max_pool2d", (input,), backward, taps)
+def _max_backward(
+    grad: Tensor, needs: list[bool], taps: Tensor, layout: Layout, spec: PoolSpec
+) -> tuple[Tensor]:
+    dx = raw.allocate(grad.device, layout)
+    launch("max_pool2d backward", kernels.max_backward, (raw.to_nhwc(grad), taps), (dx,), spec)
+    return (raw.from_nhwc(dx),)
+
+
+@planned
+def _plan_max(input: Tensor, *window: Any) -> tuple[PoolSpec, Layout, Layout]:
+    """The settings, and the layouts of the result and of where each maximum was."""
+    is_one_image("max_pool2d", input)
+    spec, shape = plan("max_pool2d", input, *window)
+    tap = uint8 if spec.kernel[0] * spec.kernel[1] <= 255 else int32
+    return spec, packed(shape, input.dtype), packed(shape, tap)
 
 
 def avg_pool2d(
@@ -128,5 +143,5 @@ def plan(
     )
     if any(2 * pad > taps for pad, taps in zip(spec.padding, kernel, strict=True)):
         raise ValueError(f"{op} got padding {spec.padding}, more than half the window {kernel}")
-    batch, channels, *size = input.shape
-    return spec, (batch, *output_size(op, size, *spec, ceil_mode), channels)
+    *batch, channels, height, width = input.shape
+    return spec, (*batch, *output_size(op, (height, width), *spec, ceil_mode), channels)

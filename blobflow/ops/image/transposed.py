@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..core import autograd, mixed, raw
 from ..core.epilogue import epilogue_backward
 from ..core.launch import launch
+from ..core.layout import packed
 from ..core.tensor import Tensor
 from ..kernels import convolution as kernels
 from ..kernels.conv_spec import ConvSpec
@@ -72,7 +73,7 @@ def conv_transpose2d(
             raw.to_nhwc(grad), None, bias_dtype if needs[2] else None
         )
         dx = _data_gradient(dy, w, x, spec) if needs[0] else None
-        dw = filter_gradient(x, dy, w.shape, weight_dtype, spec) if needs[1] else None
+        dw = filter_gradient(x, dy, packed(w.shape, weight_dtype), spec) if needs[1] else None
         return dx, dw, finish_bias()
 
     result = autograd.attach(raw.from_nhwc(y), op, (batch, weight, bias), backward, x, w)

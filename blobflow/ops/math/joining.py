@@ -8,7 +8,10 @@ from typing import Any
 
 from ...devices.arguments import Shape, as_count
 from ..core import autograd, fusion, outputs, raw, views
+from ..core import layout as layouts
 from ..core.launch import launch
+from ..core.layout import Layout
+from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..dtypes import promote
 from ..kernels import joining as kernels
@@ -16,6 +19,18 @@ from . import shaping
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    _check_list("cat", tensors)
+    dim, sizes, layout = _plan_cat(dim, *tensors)
+    if fused := fusion.joined(tensors, dim):
+        result, tensors = fused
+    else:
+        result = raw.allocate(tensors[0].device, layout)
+        launch("cat", kernels.concatenate, tensors, (result,), dim, sizes)
+    return autograd.attach(result, "cat", tensors, _cat_backward, dim, sizes)
+
+
+@planned
+def _plan_cat(dim: int, *tensors: Tensor) -> tuple[int, Shape, Layout]:
     first = _first_of("cat", tensors)
     if not first.shape:
         raise ValueError("cat cannot join 0-d tensors; use stack")
@@ -24,15 +39,14 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if len(x.shape) != len(first.shape) or _with(x.shape, dim, 0) != _with(first.shape, dim, 0):
             raise ValueError(f"cat cannot join shapes {first.shape} and {x.shape} along {dim}")
     sizes = tuple(x.shape[dim] for x in tensors)
-    if fused := fusion.joined(tensors, dim):
-        result, tensors = fused
-    else:
-        dtype = promote(*dict.fromkeys(x.dtype for x in tensors))
-        largest = max(tensors, key=Tensor.numel)  # its order keeps channels-last as it is
-        shape = _with(first.shape, dim, sum(sizes))
-        result = raw.new(first.device, shape, dtype, largest._layout.order)
-        launch("cat", kernels.concatenate, tensors, (result,), dim, sizes)
-    return autograd.attach(result, "cat", tensors, lambda grad, _: _pieces(grad, sizes, dim))
+    dtype = promote(*dict.fromkeys(x.dtype for x in tensors))
+    largest = max(tensors, key=Tensor.numel)  # its order keeps channels-last as it is
+    shape = _with(first.shape, dim, sum(sizes))
+    return dim, sizes, layouts.packed(shape, dtype, largest._layout.order)
+
+
+def _cat_backward(grad: Tensor, needs: list[bool], dim: int, sizes: Shape) -> list[Tensor]:
+    return [raw.view(grad, piece) for piece in layouts.pieces(grad._layout, dim, sizes)]
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -98,11 +112,15 @@ def _along(op: str, x: Tensor, dim: int) -> tuple[int, int]:
     return dim, x.shape[dim]
 
 
-def _first_of(op: str, tensors: Any) -> Tensor:
+def _check_list(op: str, tensors: Any) -> None:
     if not isinstance(tensors, (tuple, list)):
         raise TypeError(f"{op} takes a list or tuple of Tensors, not {type(tensors).__name__}")
     if not tensors:
         raise ValueError(f"{op} needs at least one Tensor")
+
+
+def _first_of(op: str, tensors: Any) -> Tensor:
+    _check_list(op, tensors)
     for x in tensors:
         raw.check_tensors(op, x, tensors[0])
     first: Tensor = tensors[0]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ...devices.arguments import DType
+from ...devices.arguments import DType, Shape
 from ..core import autograd, later, mixed, raw, views
 from ..core import layout as layouts
 from ..core.epilogue import epilogue_backward
 from ..core.launch import launch
+from ..core.layout import Layout
+from ..core.modes import current_precision
+from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, promote
 from ..kernels import products as kernels
@@ -99,44 +103,69 @@ def _swapped(x: Tensor) -> Tensor:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
+    plan = _plan(input, weight, bias, current_precision())
+    return later.put_off(_linear, input.device, plan.result, input, weight, bias, plan, relu=False)
+
+
+class _Plan(NamedTuple):
+    """`x` and `y` are the input and the result as matrices."""
+
+    dtype: DType
+    tf32: bool
+    input_shape: Shape
+    result: Layout
+    x: Layout
+    y: Layout
+    dw: Layout
+    bias_dtype: DType | None
+
+
+@planned
+def _plan(input: Tensor, weight: Tensor, bias: Tensor | None, precision: str) -> _Plan:
     raw.check_tensors("linear", input)
     raw.check_tensors("linear", weight, input, bias)
     if len(weight.shape) != 2 or input.shape[-1:] != weight.shape[1:]:
         raise ValueError(f"linear got an input of shape {input.shape} for a weight {weight.shape}")
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"linear got a bias of shape {bias.shape} for a weight {weight.shape}")
-    dtype, tf32 = mixed.product_settings("linear", input=input, weight=weight, bias=bias)
-    layout = layouts.packed((*input.shape[:-1], weight.shape[0]), dtype)
-    return later.put_off(
-        _linear, input.device, layout, input, weight, bias, dtype, tf32, relu=False
+    dtype, tf32 = mixed.product_settings("linear", precision, input=input, weight=weight, bias=bias)
+    batch, (outputs, features) = input.shape[:-1], weight.shape
+    return _Plan(
+        dtype,
+        tf32,
+        input.shape,
+        result=layouts.packed((*batch, outputs), dtype),
+        x=layouts.packed((math.prod(batch), features), dtype),
+        y=layouts.packed((math.prod(batch), outputs), dtype),
+        dw=layouts.packed(weight.shape, weight.dtype),
+        bias_dtype=None if bias is None else bias.dtype,
     )
 
 
-def _linear(
-    input: Tensor, weight: Tensor, bias: Tensor | None, dtype: DType, tf32: bool, relu: bool
-) -> Tensor:
-    shape = input.shape
-    rows, outputs = math.prod(shape[:-1]), weight.shape[0]
-    x = raw.reshape(mixed.operand(input, dtype), (rows, shape[-1]))
-    w = mixed.operand(weight, dtype)
-    b = None if bias is None else raw.contiguous(mixed.operand(bias, dtype))
-    result = raw.new(x.device, (*shape[:-1], outputs), dtype)
-    y = raw.reshape(result, (rows, outputs))
-    launch("linear+relu" if relu else "linear", kernels.linear, (x, w, b), (y,), relu, tf32)
-    weight_dtype, bias_dtype = weight.dtype, None if bias is None else bias.dtype
-
-    def backward(
-        grad: Tensor, needs: list[bool], x: Tensor, w: Tensor, y: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        grad = raw.reshape(raw.contiguous(grad), (rows, outputs))
-        grad, finish_bias = epilogue_backward(grad, y, bias_dtype if needs[2] else None)
-        dx = dw = None
-        # The data gradient goes first: it is the one that the rest of backward waits for.
-        if needs[0]:
-            dx = raw.reshape(product("linear data gradient", grad, w, dtype, tf32), shape)
-        if needs[1]:
-            dw = product("linear weight gradient", _swapped(grad), x, weight_dtype, tf32)
-        return dx, dw, finish_bias()
-
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None, plan: _Plan, relu: bool) -> Tensor:
+    x = raw.reshape(mixed.operand(input, plan.dtype), plan.x.shape)
+    w = mixed.operand(weight, plan.dtype)
+    b = None if bias is None else raw.contiguous(mixed.operand(bias, plan.dtype))
+    result = raw.allocate(x.device, plan.result)
+    y = raw.view(result, plan.y)
+    launch("linear+relu" if relu else "linear", kernels.linear, (x, w, b), (y,), relu, plan.tf32)
     inputs = (input, weight, bias)
-    return autograd.attach(result, "linear", inputs, backward, x, w, y if relu else None)
+    return autograd.attach(result, "linear", inputs, _backward, x, w, y if relu else None, plan)
+
+
+def _backward(
+    grad: Tensor, needs: list[bool], x: Tensor, w: Tensor, y: Tensor | None, plan: _Plan
+) -> tuple[Tensor | None, ...]:
+    grad = raw.reshape(raw.contiguous(grad), plan.y.shape)
+    grad, finish_bias = epilogue_backward(grad, y, plan.bias_dtype if needs[2] else None)
+    dx = dw = None
+    # The data gradient goes first: it is the one that the rest of backward waits for.
+    if needs[0]:
+        dx = raw.allocate(grad.device, plan.x)
+        launch("linear data gradient", kernels.gemm, (grad, w), (dx,), plan.tf32)
+        dx = raw.reshape(dx, plan.input_shape)
+    if needs[1]:
+        dw = raw.allocate(grad.device, plan.dw)
+        swapped = raw.permute(grad, (1, 0))
+        launch("linear weight gradient", kernels.gemm, (swapped, x), (dw,), plan.tf32)
+    return dx, dw, finish_bias()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ...devices.arguments import as_count
-from ..core import autograd, gradients, later, raw
+from ..core import autograd, gradients, raw
 from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, int64, require_float, widened
@@ -77,7 +77,7 @@ def softmax_loss(input: Tensor, target: Tensor, ignore_index: int, reduction: st
     launch("cross_entropy", kernels.run, (logits, labels), (loss, slope), ignore_index, reduction)
 
     def backward(grad: Tensor, needs: list[bool], slope: Tensor) -> tuple[Tensor]:
-        recipe = later.recipe_of_gradient(grad)
+        recipe = grad._recipe
         if recipe is not None and recipe.make is gradients.ones:
             return (slope,)
         return (slope * raw.reshape(grad, (*grad.shape, 1)),)

@@ -1,0 +1,32 @@
+cimport cython
+
+from ...devices.storage cimport Storage
+from ...scheduler.origins cimport user_origin
+from .base cimport TensorState, blob_of, node_of
+from .layout cimport Layout
+
+
+cdef class Edge:
+    cdef readonly object source, device
+    cdef readonly Layout layout
+
+
+cdef class Node:
+    cdef readonly object name, backward
+    cdef readonly list inputs, needs, saved, versions
+    cdef readonly tuple origin
+    cdef readonly long long rank
+
+    cdef int check(self) except -1
+
+
+cdef long long _nodes_made
+
+cpdef object source_of(TensorState x)
+cdef Edge _edge_to(TensorState x)
+cdef Node _new_node(name, list inputs, backward, list saved)
+cdef set _checked_graph(Node root)
+@cython.locals(grad=TensorState)
+cdef dict _walk(root, seed, bint retain_graph)
+@cython.locals(leaf=TensorState, grad=TensorState)
+cdef int _deliver(dict leaves, set taken) except -1
