@@ -158,11 +158,11 @@ class Context:
         if isinstance(target, Blob):
             blob = target
             storage = blob.storage
-            geometry = storage.geometry
+            geometry, key = storage.geometry, None
         else:
             region = target if isinstance(target, Region) else _region_of(target)
             storage = region.storage
-            geometry = region.geometry
+            geometry, key = region.geometry, region.key
         self._check_running()
         mode = self.task.accesses.get(storage)
         if mode is None:
@@ -179,7 +179,7 @@ class Context:
         if storage.block is None:
             storage.ensure_host_block(mode != OVERWRITE)
         assert storage.block is not None
-        return storage.block.array(geometry, writable)
+        return storage.block.array(geometry, writable, key)
 
     def _workspace(self, nbytes: Any) -> Workspace:
         self._check_running()

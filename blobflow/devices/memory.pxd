@@ -12,7 +12,7 @@ cdef class Block:
     cdef dict writable_arrays, read_only_arrays
     cdef Resource last_tenant
 
-    cpdef object array(self, tuple geometry, bint writable)
+    cpdef object array(self, tuple geometry, bint writable, key=*)
     cdef bint is_free_for(self, Lane lane) except -1
 
 

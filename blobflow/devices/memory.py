@@ -14,7 +14,7 @@ from ..scheduler.terms import Bytes
 # Shape, dtype, offset in bytes, and strides in bytes (None: C order).
 Geometry = tuple[tuple[int, ...], Any, int, "tuple[int, ...] | None"]
 
-CACHED_ARRAYS = 32
+CACHED_ARRAYS = 64
 SEARCH_DEPTH = 8
 
 # As bytes, a NaN in 16 and 32 bits, and an unlikely value in every other type.
@@ -41,17 +41,19 @@ class Block:
         self.nbytes: int = nbytes
         self.make_array = make_array
         self.pool: Pool | None = None  # that it is on loan from
-        self.writable_arrays: dict[Geometry, Any] = {}
-        self.read_only_arrays: dict[Geometry, Any] = {}
+        self.writable_arrays: dict[Any, Any] = {}
+        self.read_only_arrays: dict[Any, Any] = {}
         self.last_tenant: Resource | None = None  # while free: its tasks may still be running
 
-    def array(self, geometry: Geometry, writable: bool) -> Any:
+    def array(self, geometry: Geometry, writable: bool, key: Any = None) -> Any:
+        """A `key` stands for the geometry, and is cheaper to hash."""
+        key = geometry if key is None else key
         cache = self.writable_arrays if writable else self.read_only_arrays
-        array = cache.get(geometry)
+        array = cache.get(key)
         if array is None:
             if len(cache) >= CACHED_ARRAYS:
                 cache.clear()
-            array = cache[geometry] = self.make_array(self.memory, geometry, writable)
+            array = cache[key] = self.make_array(self.memory, geometry, writable)
         return array
 
     def is_free_for(self, lane: Lane | None) -> bool:

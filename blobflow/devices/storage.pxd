@@ -6,6 +6,7 @@ from .memory cimport Block, Pool
 cdef class Region:
     cdef readonly Storage storage
     cdef readonly tuple geometry
+    cdef object key
 
 
 cdef class Storage(Resource):
@@ -29,5 +30,5 @@ cdef class Storage(Resource):
 
 cdef long long _serial
 cpdef long long next_serial() noexcept
-cpdef Region new_region(Storage storage, tuple geometry)
+cpdef Region new_region(Storage storage, tuple geometry, key=*)
 cpdef Storage new_storage(tuple shape, dtype, name, Queue queue, space, Pool pool)

@@ -65,12 +65,14 @@ class Region:
 
     storage: Storage
     geometry: Geometry
+    key: Any  # None, or an object that always stands for this geometry
 
 
-def new_region(storage: Storage, geometry: Geometry) -> Region:
+def new_region(storage: Storage, geometry: Geometry, key: Any = None) -> Region:
     region: Region = Region.__new__(Region)
     region.storage = storage
     region.geometry = geometry
+    region.key = key
     return region
 
 

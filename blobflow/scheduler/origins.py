@@ -19,9 +19,10 @@ def user_origin() -> tuple[CodeType, int]:
     while True:
         code = frame.f_code
         filename: str = code.co_filename
-        if not filename.startswith(_PACKAGE) or frame.f_back is None:
+        outer = frame.f_back if filename.startswith(_PACKAGE) else None
+        if outer is None:
             return code, frame.f_lasti
-        frame = frame.f_back
+        frame = outer
 
 
 def locate(origin: tuple[CodeType, int]) -> str:

@@ -125,3 +125,16 @@ def test_each_stream_is_current_and_has_its_own_handles_and_workspace(make_devic
     distinct = {task.result() for task in tasks}
     assert [len(set(column)) for column in zip(*distinct, strict=True)] == [2] * 4
     assert cupy.cuda.get_current_stream().ptr == outside
+
+
+def test_spare_arrays_are_apart_from_the_workspace(dev):
+    def use_both(ctx):
+        found = []
+        for shape in ((2, 3), (50, 4), (0, 2), (2, 3)):
+            spare = ctx._spare(shape, np.dtype("float16"))
+            spare.fill(1)
+            ctx.workspace(1000).fill(0)
+            found.append((spare.shape, int(spare.sum())))
+        return found
+
+    assert dev.exec(use_both).result() == [((2, 3), 6), ((50, 4), 200), ((0, 2), 0), ((2, 3), 6)]

@@ -118,7 +118,7 @@ def blob_of(x: TensorState) -> Blob:
 def region_of(x: TensorState) -> Region:
     if x._own_region is None:
         blob: Blob = blob_of(x)
-        x._own_region = new_region(blob.storage, x._layout.geometry)
+        x._own_region = new_region(blob.storage, x._layout.geometry, x._layout)
     return x._own_region
 
 

@@ -6,6 +6,7 @@ where cuDNN has no plan to trust.
 """
 
 from collections.abc import Hashable
+from functools import partial
 
 from ..conv_spec import ConvSpec
 from .context import Array, Context
@@ -57,7 +58,7 @@ def _run(ctx: Context, plan: Plan | None, arrays: tuple[Array, ...]) -> bool:
     if plan is None:
         return False
     return plan.launch(ctx, arrays) or run_on_copies(
-        ctx, lambda copies: plan.launch(ctx, copies), arrays[:-1], arrays[-1:], is_aligned
+        ctx, partial(plan.launch, ctx), arrays[:-1], arrays[-1:], is_aligned
     )
 
 
