@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ....devices import libcuda
+from .addresses import resolved
 
 
 C_TYPES = {
@@ -93,11 +94,7 @@ class Kernel:
         if not (grid[0] and grid[1]):
             return
         stream = ctx._launch_stream
-        values = list(arguments)
-        for index in self.pointers:
-            value = values[index]
-            if type(value) is not int:
-                values[index] = 0 if value is None else value.data.ptr
+        values = resolved(arguments, self.pointers)
         function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
         libcuda.launch(function, grid, block, stream.pointer, self.packer, values)
 
