@@ -82,6 +82,17 @@ CASES = [
         *(constant(normal("n", 8, 4, 4)), normal(16, 8, 3, 3), normal(16)),
         narrow=False,
     ),
+    case(
+        "conv2d stem",
+        lambda F, x, w: F.conv2d(x, w, stride=2, padding=3),
+        *(constant(normal("n", 3, 11, 8)), normal(8, 3, 7, 7)),
+    ),
+    case(
+        "conv2d thin",
+        lambda F, *x: F.conv2d(*x, stride=(3, 2), padding=(0, 1)),
+        *(normal("n", 1, 9, 8), normal("k", 1, 2, 3), normal("k")),
+    ),
+    case("conv2d thin wide", lambda F, *x: F.conv2d(*x), normal(2, 3, 7, 6), normal(4, 3, 5, 5)),
     case("max_pool2d", lambda F, x: F.max_pool2d(x, 2), distinct(1, 8, 5, 6)),
     case(
         "max_pool2d ceil",

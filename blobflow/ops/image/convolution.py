@@ -14,6 +14,7 @@ from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..kernels import convolution as kernels
 from ..kernels.conv_spec import ConvSpec
+from . import folding
 from .windows import PairLike, as_pair, named_padding, output_size
 
 PREFERENCES = ("fastest", "limited_workspace", "no_workspace", "autotune")
@@ -67,6 +68,7 @@ class _Plan(NamedTuple):
     dx: Layout
     dw: Layout
     bias_dtype: DType | None
+    folding: folding.Folding | None
 
 
 @planned
@@ -93,13 +95,15 @@ def _plan(
         raise ValueError(f"conv2d got a bias of shape {bias.shape} for {w[0]} output channels")
     size = output_size("conv2d", x[-2:], w[2:], spec.stride, spec.padding, spec.dilation)
     batch = x[0] if len(x) == 4 else 1
+    y, filters = packed((batch, *size, w[0]), dtype), weight._layout.as_nhwc().shape
     return _Plan(
         spec,
         dtype,
-        y=packed((batch, *size, w[0]), dtype),
+        y=y,
         dx=packed((batch, *x[-2:], x[-3]), dtype),
-        dw=packed(weight._layout.as_nhwc().shape, weight.dtype),
+        dw=packed(filters, weight.dtype),
         bias_dtype=None if bias is None else bias.dtype,
+        folding=folding.plan(filters, y, spec),
     )
 
 
@@ -132,11 +136,17 @@ def make_spec(
 
 
 def _conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, plan: _Plan, relu: bool) -> Tensor:
-    x = raw.to_nhwc(input, plan.dtype)
-    w = raw.to_nhwc(mixed.operand(weight, plan.dtype))
+    w: Tensor | None = None
+    if (fold := plan.folding) is None or autograd.wanted(input):
+        w = raw.to_nhwc(mixed.operand(weight, plan.dtype))
+    if fold is None:
+        x, filters, spec = raw.to_nhwc(input, plan.dtype), w, plan.spec
+    else:
+        x = folding.folded("fold image", input, fold.x, fold.image)
+        filters, spec = folding.folded("fold filters", weight, fold.w, fold.filters), fold.spec
     b = None if bias is None else raw.contiguous(mixed.operand(bias, plan.dtype))
     y = raw.allocate(x.device, plan.y)
-    launch("conv2d+relu" if relu else "conv2d", kernels.forward, (x, w, b), (y,), plan.spec, relu)
+    launch("conv2d+relu" if relu else "conv2d", kernels.forward, (x, filters, b), (y,), spec, relu)
     inputs, output = (input, weight, bias), y if relu else None
     return autograd.attach(raw.from_nhwc(y), "conv2d", inputs, _backward, x, w, output, plan)
 
@@ -147,7 +157,11 @@ def _backward(
     dy, finish_bias = epilogue_backward(raw.to_nhwc(grad), y, plan.bias_dtype if needs[2] else None)
     # Separate tasks: only the data gradient holds up the rest of backward.
     dx = _data_gradient(dy, w, plan.dx, plan.spec) if needs[0] else None
-    dw = filter_gradient(dy, x, plan.dw, plan.spec) if needs[1] else None
+    dw = None
+    if needs[1] and plan.folding is not None:
+        dw = folding.filter_gradient(dy, x, plan.dw, plan.folding)
+    elif needs[1]:
+        dw = filter_gradient(dy, x, plan.dw, plan.spec)
     return dx, dw, finish_bias()
 
 

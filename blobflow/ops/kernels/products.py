@@ -52,7 +52,8 @@ def finish(ctx: Any, out: Any, bias: Any, relu: bool) -> None:
     """Add a bias along the last dimension and apply ReLU, in place."""
     if not ctx.on_cuda and widened(out.dtype) == out.dtype:
         if bias is not None:
-            np.add(out, bias, out=out)
+            with np.errstate(all="ignore"):
+                np.add(out, bias, out=out)
         if relu:
             np.maximum(out, 0, out=out)
     elif bias is not None:

@@ -19,7 +19,6 @@ import numpy as np
 from ....devices import libcuda
 from .addresses import resolved
 
-
 C_TYPES = {
     "float16": "half",
     "bfloat16": "bfloat16",
