@@ -15,7 +15,7 @@ class _Container(Module):
     def _members(self) -> dict[str, Any]:
         """A captured step depends on the members, even if it never calls their container."""
         if (assumptions := current_assumptions()) is not None:
-            assumed.note_call(assumptions, self)
+            assumed.note_use(assumptions, self)
         return dict(self.named_children())
 
 

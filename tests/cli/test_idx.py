@@ -10,7 +10,7 @@ from blobflow.cli.errors import CommandError
 from blobflow.cli.idx import read_idx
 
 TWO_SHORTS = bytes.fromhex("00000b01 00000002 0102 fffe")
-GZIPPED = gzip.compress(TWO_SHORTS)
+GZIPPED = gzip.compress(TWO_SHORTS, mtime=0)  # the bytes are in test ids, which must not vary
 
 
 def test_known_bytes(tmp_path):
