@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ..scheduler import waiting
@@ -26,6 +27,8 @@ class Lease:
     device: Device
 
     def __del__(self) -> None:
+        if self.storage.note is not None:
+            self.storage.note.freed = perf_counter()
         block = self.storage.block
         if block is not None and block.pool is not None:
             block.pool.give_back(block, self.storage)

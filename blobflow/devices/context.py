@@ -144,6 +144,10 @@ class Context:
         return self.lane.gpu
 
     @property
+    def _record(self) -> Any:
+        return self.task.record
+
+    @property
     def deterministic(self) -> Any:
         return self.lane.gpu is None or self.lane.gpu.deterministic
 

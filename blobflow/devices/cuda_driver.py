@@ -11,6 +11,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from ..scheduler.errors import DeviceUnavailableError
+from .cuda_clock import Clock
 from .cuda_stream import Stream
 from .memory import Block, Geometry
 
@@ -35,6 +36,7 @@ class CUDADriver:
         self.builder: Any = None
         with self._current():
             self.total_memory: int = runtime.memGetInfo()[1]
+            self.clock = Clock(ordinal)
             self.readback = cupy.cuda.Stream(non_blocking=True)
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
@@ -51,7 +53,7 @@ class CUDADriver:
 
     def new_stream(self, kind: type[Stream] = Stream, priority: int = 0) -> Stream:
         with self._current():
-            self.streams.append(kind(self.ordinal, self.deterministic, priority))
+            self.streams.append(kind(self.ordinal, self.deterministic, self.clock, priority))
         return self.streams[-1]
 
     def graph_builder(self, device: Any) -> Any:

@@ -12,6 +12,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from .cuda_clock import Clock
+
 # Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
 CUBLAS_WORKSPACE_BYTES = 4 << 20
 COUNTER_BYTES = 4096
@@ -43,7 +45,8 @@ class Address(NamedTuple):
 class Stream:
     """Handles are made on first use: they take time."""
 
-    def __init__(self, ordinal: int, deterministic: bool, priority: int = 0) -> None:
+    def __init__(self, ordinal: int, deterministic: bool, clock: Clock, priority: int) -> None:
+        self.clock = clock
         self.ordinal = ordinal
         self.deterministic = deterministic
         self.native = cupy.cuda.Stream(non_blocking=True, priority=priority)

@@ -6,6 +6,10 @@ from .blob cimport Blob, new_blob
 from .launcher cimport Launcher
 from .memory cimport Pool
 from .storage cimport Storage, new_storage
+from .tracing cimport begin
+
+
+cdef list sinks
 
 
 cdef class Device:
@@ -23,7 +27,7 @@ cdef class Device:
     cpdef Blob _new_blob(self, tuple shape, dtype, name=*)
     cpdef Task _prepare(self, fn, reads, writes, overwrites, name, priority, bint rng)
     cpdef _check_may_submit(self)
-    cpdef Task _submit(self, Task task, bint wait_for_room=*)
+    cpdef Task _submit(self, Task task, bint wait_for_room=*, graph=*)
 
 
 cdef int _declare_all(Task task, str role, targets, mode) except -1

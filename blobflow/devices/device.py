@@ -15,6 +15,7 @@ from ..scheduler import engine, lifecycle, waiting
 from ..scheduler.engine import make_ready, submit
 from ..scheduler.errors import CaptureError
 from ..scheduler.origins import locate, user_origin
+from ..scheduler.pending import PendingTask, pending_on
 from ..scheduler.queue import Queue
 from ..scheduler.task import Task, declare, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
@@ -26,6 +27,7 @@ from .context import Context
 from .launcher import Launcher
 from .memory import Pool
 from .storage import Storage, new_storage
+from .tracing import begin, sinks
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -148,6 +150,10 @@ class Device:
             "lanes": {lane.name: lane.launches for lane in self._lanes},
         }
 
+    def pending(self) -> list[PendingTask]:
+        """The tasks that have not completed, oldest first, each with what it waits for."""
+        return pending_on(self._queue)
+
     @property
     def closed(self) -> bool:
         return self._queue.closed or self._queue.inherited
@@ -213,11 +219,15 @@ class Device:
             task.fn = functools.partial(checking.run_checked, fn, task.accesses, self._space)
         return task
 
-    def _submit(self, task: Task, wait_for_room: bool = True) -> Task:
+    def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
         thread: ThreadState = this_thread()
         queue: Queue = self._queue
         if thread.task is not None:
             refuse_inside_task("submit a task")
+        if task.layer is None:
+            task.layer = thread.layer
+        if thread.origin is not None:
+            task.origin = thread.origin
         if thread.recorder is not None and thread.recorder.taking:
             queue.check_usable()
             thread.recorder.add(self, task)
@@ -229,6 +239,8 @@ class Device:
             count = self._random_tasks
             self._random_tasks += task.rng_key
             task.rng_key = (self._seed, count)
+        if sinks:
+            begin(task, graph)
         queue.check_usable()
         if not submit(task):
             return task
@@ -241,8 +253,8 @@ class Device:
     def _submit_recorded(self, step: Any, fn: Any, accesses: Any, owners: Any) -> Task:
         task: Task = new_task(fn, self._queue, step.name, step.priority)
         task.origin, task.role, task.rng_key = step.origin, step.role, step.random_tasks or None
-        task.accesses, task.owners = accesses, owners
-        return self._submit(task)
+        task.accesses, task.owners, task.layer = accesses, owners, step.layer
+        return self._submit(task, True, step.fn if step.is_graph else None)
 
     def _check_may_submit(self) -> None:
         if this_thread().task is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from typing import Any
 
@@ -144,7 +145,11 @@ class Launcher:
         body.task, body.lane, body.driver = task, lane, self.driver
         body.tenants = self._bind_memory(task, lane)
         # A task that is skipped gets its waits and event too: later tasks are ordered through it.
+        timed = task.record is not None and lane.gpu is not None
+        start = lane.gpu.clock.mark(lane.gpu.native) if timed else None
         self.driver.run(lane.stream, body)
+        if task.record is not None and timed:
+            task.record.marks = start, lane.gpu.clock.mark(lane.gpu.native)
         task.event = lane.spare_events.pop() if lane.spare_events else self.driver.new_event()
         self.driver.record(task.event, lane.stream)
         lane.append(task)
@@ -214,8 +219,18 @@ class Launcher:
             task.event = None
             if self.queue.fatal is not None:
                 fail(task, self.queue.fatal)
+            elif task.record is not None and task.record.marks is not None:
+                self._read_times(task.record, lane.gpu.clock)
             complete(task, None)
         return 0
+
+    def _read_times(self, record: Any, clock: Any) -> None:
+        # A card that fails just now says so at the next query; the task must complete regardless.
+        with contextlib.suppress(RuntimeError):
+            record.started, record.finished = map(clock.seconds, record.marks)
+        record.marks = None
+        if record.stamps is not None:
+            record.stamps = record.stamps.tolist()
 
     def _give_up(self, suspect: Task, error: BaseException) -> None:
         """The driver itself failed, so nothing on this device can be trusted any more."""

@@ -22,6 +22,7 @@ cdef class Storage(Resource):
     cdef public unsigned char tag
     cdef readonly long long serial
     cdef public bint orphaned
+    cdef public object note
     cdef public list before_write
 
     cpdef bint is_blank(self) noexcept

@@ -32,6 +32,7 @@ class Storage(Resource):
         int  # changed by its owner whenever tasks recorded before would no longer be the right ones
     )
     serial: int  # in the order of creation
+    note: Any  # once a trace has seen it
     orphaned: bool  # its Blob is gone
     before_write: list[Any] | None  # weak references to work that was put off and reads this
 

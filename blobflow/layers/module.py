@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..devices.device import submit_put_off_readers
+from ..devices.tracing import sinks
 from ..ops.core import movement
 from ..ops.core.base import REPLACED_TAG
 from ..ops.core.modes import no_grad
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import FLOATS, tensor_dtype
 from ..scheduler.threads import this_thread
-from . import assumed
+from . import assumed, paths
 from .parameter import Parameter
 
 _PLAIN = (bool, int, float, str)
@@ -52,7 +53,9 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (recorder := this_thread().recorder) is not None:
             assumed.note_use(recorder.assumptions, self)
-        return self.forward(*args, **kwargs)
+        elif not sinks:
+            return self.forward(*args, **kwargs)
+        return paths.call_in_layer(self, args, kwargs)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """State that is not trained. It moves with the module, and is saved if `persistent`."""

@@ -1,5 +1,6 @@
 from .hazards cimport link, unlink
 from .queue cimport Queue
+from .record cimport Record
 from .task cimport Resource, Task
 from .threads cimport ThreadState, this_thread
 
@@ -15,6 +16,7 @@ cpdef int perform(Task task, context) except -1
 cpdef int fail(Task task, failure) except -1
 cpdef int launched(Task task) except -1
 cpdef int complete(Task task, Queue serving) except -1
+cdef int _close_record(Task task, Record record) except -1
 cdef object _inherited_failure(Task task)
 cdef int _mark(Task task) except -1
 cdef int _release(list tasks, Queue serving) except -1

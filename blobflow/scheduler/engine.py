@@ -7,11 +7,13 @@ submit ─▶ ready ─▶ perform ─▶ launched ─▶ complete
 from __future__ import annotations
 
 import sys
+from time import perf_counter
 from typing import Any
 
 from .failures import Failure
 from .hazards import link, unlink
 from .queue import Queue
+from .record import Record
 from .task import Resource, Task
 from .terms import COMPLETED, LAUNCHED, OVERWRITE, READ
 from .threads import ThreadState, this_thread
@@ -31,6 +33,13 @@ def last_id() -> int:
     return _last_id
 
 
+def reserve_ids(count: Any) -> Any:
+    """The first of `count` ids that no task will have."""
+    global _last_id
+    _last_id += count
+    return _last_id - count + 1
+
+
 def submit(task: Task) -> bool:
     """Give a task its place in the order. Atomic. If it is ready, the caller must see to it."""
     global _last_id
@@ -39,6 +48,9 @@ def submit(task: Task) -> bool:
     task.id = _last_id
     queue.admit(task)
     link(task)
+    if task.record is not None:
+        task.record.id = task.id
+        task.record.ready = 0 if task.unmet else perf_counter()
     return task.unmet == 0
 
 
@@ -61,6 +73,9 @@ def perform(task: Task, context: Any) -> int:
     run. An exception of the function never escapes.
     """
     thread: ThreadState = this_thread()
+    record: Record | None = task.record
+    if record is not None:
+        record.started = perf_counter()
     task.started = True
     if task.failure is None:
         task.failure = _inherited_failure(task)
@@ -69,7 +84,11 @@ def perform(task: Task, context: Any) -> int:
         thread.task = task
         task.running = True
         try:
-            task.value = task.fn(context)
+            if record is None or record.span is None:
+                task.value = task.fn(context)
+            else:
+                with record.span(task.name):
+                    task.value = task.fn(context)
         except BaseException as error:
             task.failure = Failure.raised(task, error)
             if thread.shields and isinstance(error, KeyboardInterrupt):
@@ -77,6 +96,8 @@ def perform(task: Task, context: Any) -> int:
         finally:
             task.running = False
             thread.task = outer
+    if record is not None:
+        record.finished = perf_counter()
     _mark(task)
     task.fn = None
     return 0
@@ -110,6 +131,8 @@ def complete(task: Task, serving: Queue | None) -> int:
     unlink(task)
     queue.dismiss(task)
     task.stage = COMPLETED
+    if task.record is not None:
+        _close_record(task, task.record)
     task.owners = task.waiters = task.clock = None
     task.accesses = _NOTHING
     queue.demand -= len(task.successors) + (len(waiters) if waiters is not None else 0)
@@ -126,6 +149,14 @@ def complete(task: Task, serving: Queue | None) -> int:
         queue.demand -= 1
         queue.room_waiters.pop()()
     return _run_immediate()
+
+
+def _close_record(task: Task, record: Record) -> int:
+    record.state = task.state
+    record.lane = None if task.lane is None else task.lane.name
+    record.error = None if task.failure is None else task.failure.message
+    record.task = task.record = None
+    return 0
 
 
 def _inherited_failure(task: Task) -> Any:
@@ -165,6 +196,8 @@ def _release(tasks: Tasks, serving: Queue | None) -> int:
     for task in tasks:
         task.unmet -= 1
         if task.unmet == 0:
+            if task.record is not None:
+                task.record.ready = perf_counter()
             queue = task.queue
             queue.push(task)
             if queue is not serving:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from . import pending
 from .errors import UsageError
 from .failures import Failure, FailureLog
 from .task import Resource, Task
@@ -37,6 +38,7 @@ class Queue:
         self.failed: int = 0
         self.skipped: int = 0
         self.cancelled: int = 0
+        pending.queues.add(self)
 
     def check_usable(self) -> int:
         if self.inherited:

@@ -1,3 +1,6 @@
+from .record cimport Record
+
+
 cdef class Resource:
     cdef public object name
     cdef public long long weight
@@ -20,6 +23,8 @@ cdef class Task:
     cdef public list owners
     cdef public object rng_key
     cdef public object role
+    cdef public object layer
+    cdef public Record record
     cdef public bint replayable
 
     cdef int stage

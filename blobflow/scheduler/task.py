@@ -9,6 +9,7 @@ from typing import Any
 from . import waiting
 from .failures import Failure
 from .origins import user_origin
+from .record import Record
 from .terms import COMPLETED, LAUNCHED, READ, WRITE, Mode
 
 
@@ -46,6 +47,8 @@ class Task:
     owners: list[Any] | None  # keeps the declared memory from being reused until launch
     rng_key: Any
     role: str | None  # the kind of lane that it asks for
+    layer: str | None
+    record: Record | None  # while a trace is on
     replayable: bool  # it may be frozen in a CUDA graph
 
     stage: int
@@ -137,6 +140,10 @@ class Task:
         if self.waiters is not None and wake in self.waiters:
             self.waiters.remove(wake)
             self.queue.add_demand(-1)
+
+    def dependents(self) -> list[Task]:
+        """The tasks that the scheduler holds back for this one."""
+        return self.successors + (self.followers or [])
 
     def withdraw(self, why: str) -> None:
         """For a task that will never be submitted: make waiting for it an error and not a hang."""

@@ -2,6 +2,7 @@ cdef class ThreadState:
     cdef public object task
     cdef public object recorder
     cdef readonly list put_off
+    cdef public object layer, layer_paths, origin
     cdef int shields
     cdef bint interrupted
 

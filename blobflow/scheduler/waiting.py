@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from . import pending
 from .errors import CaptureError
 from .origins import locate, user_origin
 from .threads import refuse_inside_task, this_thread
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 RECHECK_SECONDS = 0.05
 # A GPU's waiter polls for this long before it sleeps, since being woken costs about 100 µs.
 SPIN_SECONDS = 0.005
-LISTED_TASKS = 8
 
 
 def check_may_wait(queue: Queue) -> None:
@@ -49,6 +49,13 @@ def drain(queue: Queue, last_id: int, timeout: float | None = None) -> None:
     deadline = _deadline(timeout)
     while (task := queue.newest_up_to(last_id)) is not None:
         _block(queue, task, _has_completed(task), deadline)
+
+
+def wait_for_all(tasks: list[Task], timeout: float | None) -> None:
+    deadline = _deadline(timeout)
+    for task in reversed(tasks):
+        check_may_wait(task.queue)
+        _block(task.queue, task, _has_completed(task), deadline)
 
 
 async def until_done(task: Task) -> None:
@@ -104,7 +111,7 @@ def _sleep_until(
     while not satisfied():
         remaining = RECHECK_SECONDS if deadline is None else deadline - time.monotonic()
         if remaining <= 0:
-            raise TimeoutError(f"the wait ran out. {_describe_pending(queue)}")
+            raise TimeoutError(f"the wait ran out. {pending.describe(queue)}")
         try:
             source.watch(wake)
             if not satisfied():
@@ -136,14 +143,3 @@ async def _suspend(
             source.unwatch(wake)
             if timer is not None:
                 timer.cancel()
-
-
-def _describe_pending(queue: Queue) -> str:
-    tasks = queue.pending_tasks()
-    lines = [
-        f"{task.name!r} (#{task.id}, {task.state}, submitted at {locate(task.origin)})"
-        for task in tasks[:LISTED_TASKS]
-    ]
-    if len(tasks) > LISTED_TASKS:
-        lines.append(f"and {len(tasks) - LISTED_TASKS} more")
-    return "\n  ".join([f"Pending on {queue.name}:", *lines])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
@@ -24,6 +23,7 @@ from ..device import Device
 from ..memory import Block
 from ..storage import Storage
 from . import ordering
+from .cuda_launch import Graph
 from .cuda_mailbox import Mailbox
 from .memory_plan import ALIGNMENT
 from .recorder import Step
@@ -37,28 +37,7 @@ _CAPTURING = 1  # CUstreamCaptureStatus
 _REPLACE_DEPENDENCIES = 1  # CUstreamUpdateCaptureDependencies_flags
 _USE_NODE_PRIORITY = 8  # CUgraphInstantiate_flags
 
-
-class Graph:
-    """The function of a task that stands for many."""
-
-    def __init__(self, handle: ctypes.c_void_p, mailbox: Mailbox | None, blobs: list[Blob]) -> None:
-        self.handle = handle
-        self.mailbox = mailbox
-        self.blobs = blobs  # its own memory, which its task must declare
-        self.start = libcuda.library().cuGraphLaunch
-        weakref.finalize(self, libcuda.library().cuGraphExecDestroy, handle).atexit = False
-
-    def __call__(self, ctx: Any) -> None:
-        self.launch(ctx._launch_stream, ctx.rng_key if self.mailbox else ())
-
-    def launch(self, stream: Stream, letter: Sequence[int]) -> None:
-        mailbox = self.mailbox
-        if mailbox is not None:
-            mailbox.post(stream, letter)
-        if status := self.start(self.handle, stream.handle):
-            libcuda.raise_error(status)
-        if mailbox is not None:
-            mailbox.sent += 1
+Stamp = Callable[[int], object]
 
 
 class _CaptureStream(Stream):
@@ -140,25 +119,31 @@ class GraphBuilder:
         else:
             parents = ordering.Graph(ordering.conflicts(steps)).parents
         urgent = [not self.serial and slack.get(step, 0) < URGENT_SLACK for step in steps]
-        taken = dict.fromkeys(steps, 0)
+        taken: dict[Step, int] = {}
 
         def allocate(step: Step, nbytes: int) -> Any:
             if nbytes == 0:
                 return start
-            offset = taken[step]
-            taken[step] += _aligned(nbytes)
+            offset = taken.get(step, 0)
+            taken[step] = offset + _aligned(nbytes)
             if step not in scratch or taken[step] > scratch[step].nbytes:
                 raise CaptureError("it allocates more memory in one call than in another")
             return scratch[step].array(((nbytes,), np.dtype(np.uint8), offset, None), True).data
 
-        handle = ctypes.c_void_p()
-        with (
-            cupy.cuda.Device(self.driver.ordinal),
-            self._captured(steps, parents, urgent, counters, live_rng, allocate) as graph,
-        ):
-            flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
-            libcuda.call("cuGraphInstantiateWithFlags", ctypes.byref(handle), graph, flags)
-        return Graph(handle, mailbox, [state, *(mailbox.blobs if mailbox else ())])
+        def instantiate(stamp: Stamp | None) -> ctypes.c_void_p:
+            taken.clear()
+            handle = ctypes.c_void_p()
+            with (
+                cupy.cuda.Device(self.driver.ordinal),
+                self._captured(
+                    steps, parents, urgent, counters, live_rng, allocate, stamp
+                ) as graph,
+            ):
+                flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
+                libcuda.call("cuGraphInstantiateWithFlags", ctypes.byref(handle), graph, flags)
+            return handle
+
+        return Graph(instantiate, steps, parents, mailbox, state)
 
     @contextlib.contextmanager
     def _captured(
@@ -169,6 +154,7 @@ class GraphBuilder:
         counters: Sequence[int],
         live_rng: int | None,
         allocate: Callable[[Step, int], Any],
+        stamp: Stamp | None = None,
     ) -> Iterator[ctypes.c_void_p]:
         main, side = (lane.stream for lane in self.lanes)
         for stream in (main, side):
@@ -181,15 +167,16 @@ class GraphBuilder:
             libcuda.call("cuStreamBeginCapture_v2", main.handle, _RELAXED_CAPTURE)
             try:
                 side.native.wait_event(main.native.record())
+                roots = _stamped(main, stamp, 0)
                 for index, step in enumerate(steps):
                     lane = self.lanes[urgent[index]]
-                    _continue_from(
-                        lane.stream, [n for parent in parents[index] for n in ends[parent]]
-                    )
+                    after = [node for parent in parents[index] for node in ends[parent]]
+                    _continue_from(lane.stream, after or roots)
                     lane.stream.begin_step(counters[index])
                     key = (0, random_tasks) if step.random_tasks else None
                     with cupy.cuda.using_allocator(partial(allocate, step)):
-                        ends.append(_add(step, lane, key))
+                        _add(step, lane, key)
+                    ends.append(_stamped(lane.stream, stamp, index + 1))
                     random_tasks += step.random_tasks
                 # A capture can end only on a stream that follows all of it.
                 inner = {parent for own in parents for parent in own}
@@ -206,11 +193,11 @@ class GraphBuilder:
             libcuda.call("cuGraphDestroy", graph)
 
 
-def _add(step: Step, lane: DeviceLane, rng_key: Any) -> list[int]:
+def _add(step: Step, lane: DeviceLane, rng_key: Any) -> None:
     try:
         with lane.stream.native:
             call_outside_queue(step, rng_key, lane)
-        return _last_nodes(lane.stream)
+        _last_nodes(lane.stream)
     except Exception as error:
         raise CaptureError(
             f"task {step.name!r} (submitted at {locate(step.origin)}) is marked replayable, but "
@@ -218,6 +205,13 @@ def _add(step: Step, lane: DeviceLane, rng_key: Any) -> list[int]:
         ) from error
     finally:
         lane.workspace = None
+
+
+def _stamped(stream: Stream, stamp: Stamp | None, index: int) -> list[int]:
+    if stamp is not None:
+        with stream.native:
+            stamp(index)
+    return _last_nodes(stream)
 
 
 def _continue_from(stream: Stream, nodes: list[int]) -> None:

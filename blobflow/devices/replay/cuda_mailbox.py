@@ -33,7 +33,8 @@ struct Port { char* memory; u64 bytes; };
 // this, as each block that reads host memory takes a microsecond.
 extern "C" __global__ void receive(const volatile u64* ring, u64 letters, u64 words, u64* desk) {
   u64 fetched = desk[words];
-  for (u64 i = threadIdx.x; i < words; i += blockDim.x) desk[i] = ring[fetched % letters * words + i];
+  ring += fetched % letters * words;
+  for (u64 i = threadIdx.x; i < words; i += blockDim.x) desk[i] = ring[i];
   __syncthreads();
   if (threadIdx.x == 0) desk[words] = fetched + 1;
 }

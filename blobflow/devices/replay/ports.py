@@ -78,7 +78,7 @@ class _Launch:
         for storage, offset in self.places:
             assert storage.block is not None
             letter.append(storage.block.memory.ptr + offset)
-        self.graph.launch(ctx.lane.gpu, letter)
+        self.graph.launch(ctx.lane.gpu, letter, ctx.task.record)
 
 
 def fill(port: Blob, source: Blob, offset: int) -> None:

@@ -33,6 +33,8 @@ class Step:
     role: str | None = None
     random_tasks: int = 0
     replayable: bool = True  # may be frozen in a CUDA graph
+    layer: str = ""
+    is_graph: bool = False
 
     def submit(self, owners: list[Any]) -> None:
         self.device._submit_recorded(self, self.fn, self.accesses, owners)
@@ -124,7 +126,7 @@ class Recorder:
         random = task.rng_key is not None
         # A graph freezes a kernel's arguments, and so a random key, unless it knows where to look.
         replayable = task.replayable and (not random or hasattr(task.fn, "follows_live_rng"))
-        settings = (task.priority, task.role, int(random), replayable)
+        settings = (task.priority, task.role, int(random), replayable, task.layer or "")
         self._append(Step(device, task.fn, task.name, task.origin, task.accesses, *settings))
         task.withdraw("was recorded by bf.capture, so it has no result of its own")
 

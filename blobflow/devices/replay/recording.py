@@ -126,10 +126,9 @@ class Recording:
     def _unit_for(self, steps: list[Step], graph: Any) -> Step:
         self.owners += graph.blobs
         accesses = merged_accesses(steps) | {blob.storage: READ for blob in graph.blobs}
-        random_tasks = sum(step.random_tasks for step in steps)
-        return Step(
-            steps[0].device, graph, self.name, user_origin(), accesses, random_tasks=random_tasks
-        )
+        unit = Step(steps[0].device, graph, self.name, user_origin(), accesses, is_graph=True)
+        unit.random_tasks = sum(step.random_tasks for step in steps)
+        return unit
 
 
 def merged_accesses(steps: Sequence[Step]) -> dict[Resource, int]:

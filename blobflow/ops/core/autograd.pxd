@@ -2,6 +2,7 @@ cimport cython
 
 from ...devices.storage cimport Storage
 from ...scheduler.origins cimport user_origin
+from ...scheduler.threads cimport ThreadState, this_thread
 from .base cimport TensorState, blob_of, node_of
 from .layout cimport Layout
 
@@ -12,7 +13,7 @@ cdef class Edge:
 
 
 cdef class Node:
-    cdef readonly object name, backward
+    cdef readonly object name, backward, layer
     cdef readonly list inputs, needs, saved, versions
     cdef readonly tuple origin
     cdef readonly long long rank

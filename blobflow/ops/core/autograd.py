@@ -14,6 +14,7 @@ from typing import Any
 from ...devices.storage import Storage
 from ...scheduler.errors import UsageError
 from ...scheduler.origins import locate, user_origin
+from ...scheduler.threads import ThreadState, this_thread
 from ..dtypes import FLOATS
 from . import assignment, gradients, raw
 from .base import TensorState, blob_of, node_of
@@ -47,6 +48,7 @@ class Node:
     saved: list[Any] | None
     versions: list[Any]  # of each saved Tensor: its Storage, and the version that was saved
     origin: tuple[Any, int]
+    layer: Any
     rank: int  # later ops come first in the walk
 
     def check(self) -> int:
@@ -130,7 +132,7 @@ def _new_node(name: Any, inputs: list[Any], backward: Backward, saved: list[Any]
         if isinstance(item, TensorState):
             storage = blob_of(item).storage
             node.versions.append((storage, storage.version))
-    node.origin = user_origin()
+    node.origin, node.layer = user_origin(), this_thread().layer
     _nodes_made += 1
     node.rank = -_nodes_made
     return node
@@ -147,10 +149,14 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
     if grad is not None:
         taken.add(grad._blob.storage)
     del nodes
-    token = tracking.set(False)
+    thread: ThreadState = this_thread()
+    layer, token = thread.layer, tracking.set(False)
     try:
-        _deliver(_walk(source, seed, retain_graph), taken)
+        leaves = _walk(source, seed, retain_graph)
+        thread.layer = layer
+        _deliver(leaves, taken)
     finally:
+        thread.layer = layer
         tracking.reset(token)
 
 
@@ -177,8 +183,10 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> Leaves:
     leaves: Leaves = {}
     pending = {root: seed}
     heap = [(root.rank, root)]
+    thread: ThreadState = this_thread()
     while heap:
         node = heapq.heappop(heap)[1]
+        thread.layer = node.layer
         results = node.backward(pending.pop(node), node.needs, *node.saved or ())
         if not retain_graph and node.versions:
             node.saved, node.versions = None, []

@@ -38,8 +38,7 @@ def _with_relu_if_dropped(
             return plain(kept)
         return recipe.make(*arguments, **options)
 
-    options = recipe.options | {"relu": True}
-    return later.put_off(make, x.device, x._layout, *recipe.arguments, **options)
+    return later.wrap(x, recipe, make, relu=True)
 
 
 def _still_holds(x: Tensor, recipe: later.Recipe) -> bool:

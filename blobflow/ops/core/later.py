@@ -14,7 +14,9 @@ from typing import Any
 
 from ...devices.device import Device
 from ...devices.storage import Storage
-from ...scheduler.threads import this_thread
+from ...devices.tracing import sinks
+from ...scheduler.origins import user_origin
+from ...scheduler.threads import ThreadState, this_thread
 from .base import TensorState, blank, blob_of, node_of
 from .layout import Layout
 from .modes import tracking
@@ -29,17 +31,23 @@ class Recipe:
     options: dict[str, Any]
     device: Any
     tracking: bool
+    layer: Any
+    origin: Any  # of the op that was put off; kept only for a trace or a recording
     result: Callable[[], Tensor | None]
 
     def submit(self) -> None:
         result = self.result()
         if result is None or result._recipe is not self:
             return
+        thread: ThreadState = this_thread()
+        layer, origin = thread.layer, thread.origin
+        thread.layer, thread.origin = self.layer, self.origin
         token = tracking.set(self.tracking)
         try:
             made = self.make(*self.arguments, **self.options)
         finally:
             tracking.reset(token)
+            thread.layer, thread.origin = layer, origin
         blob, node = blob_of(made), node_of(made)
         if result._recipe is not None:  # unless another thread was quicker
             result._own_blob, result._own_node, result._layout = blob, node, made._layout
@@ -51,7 +59,7 @@ def put_off(
 ) -> Tensor:
     """The result of `make`, which must have `layout` and must not fail on its arguments."""
     device._check_may_submit()
-    return _assign(blank(Tensor, device, layout), make, arguments, options)
+    return _assign(blank(Tensor, device, layout), make, arguments, options, None)
 
 
 def recipe_of(x: Any) -> Recipe | None:
@@ -63,21 +71,37 @@ def recipe_of(x: Any) -> Recipe | None:
 def extend(x: Tensor, recipe: Recipe, in_place: bool, **options: Any) -> Tensor:
     """`x`, whose recipe is given, with more options set. In place is free: it has no views yet."""
     result = x if in_place else blank(Tensor, x.device, x._layout)
-    return _assign(result, recipe.make, recipe.arguments, recipe.options | options)
+    return _assign(result, recipe.make, recipe.arguments, recipe.options | options, recipe)
+
+
+def wrap(x: Tensor, recipe: Recipe, make: Callable[..., Tensor], **options: Any) -> Tensor:
+    """Like `extend`, with `make` in place of the recipe's own."""
+    result = blank(Tensor, x.device, x._layout)
+    return _assign(result, make, recipe.arguments, recipe.options | options, recipe)
 
 
 def _assign(
-    result: Tensor, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]
+    result: Tensor,
+    make: Any,
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+    extended: Recipe | None,
 ) -> Tensor:
     recipe: Recipe = Recipe.__new__(Recipe)
     recipe.make, recipe.arguments, recipe.options = make, arguments, options
     recipe.device, recipe.tracking = result.device, tracking.get()
+    thread: ThreadState = this_thread()
+    if extended is not None:
+        recipe.layer, recipe.origin = extended.layer, extended.origin
+    else:
+        recipe.layer = thread.layer
+        recipe.origin = user_origin() if sinks or thread.recorder is not None else None
     recipe.result = weakref.ref(result)
     result._recipe = recipe
     reference = weakref.ref(recipe)
     _watch_operands(arguments, reference)
     _watch_operands(options.values(), reference)
-    _remember(this_thread().put_off, reference)
+    _remember(thread.put_off, reference)
     return result
 
 

@@ -1,0 +1,18 @@
+from ..scheduler.record cimport Record
+from ..scheduler.task cimport Task
+from .storage cimport Storage
+
+
+cdef class BlobNote:
+    cdef readonly object serial, name, geometry, queue, nbytes
+    cdef public double seen_with_memory, freed
+
+
+cdef class Sink:
+    cdef readonly list records
+    cdef readonly Py_ssize_t room, dropped
+    cdef readonly object span
+
+
+cpdef int begin(Task task, graph) except -1
+cpdef list notes_of(dict accesses, double now)

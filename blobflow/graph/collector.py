@@ -1,0 +1,204 @@
+"""Turns what the scheduler noted while a trace was on into a Run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ..devices import tracing
+from ..devices.arguments import as_count
+from ..devices.device import submit_all_put_off
+from ..devices.storage import next_serial
+from ..scheduler import waiting
+from ..scheduler.errors import DeviceUnavailableError, UsageError
+from ..scheduler.origins import locate
+from ..scheduler.terms import READ
+from .records import Access, BlobRecord, Mode, Run, TaskRecord
+
+_MODES: tuple[Mode, ...] = ("read", "write", "overwrite")
+
+
+class Collector:
+    def __init__(self, limit: int = 1_000_000, nvtx: bool = False) -> None:
+        self._sink = tracing.Sink(as_count("limit", limit), _nvtx_range() if nvtx else None)
+        self._start: float | None = None
+        self._stop: float | None = None
+        self._first_serial = 0
+        self._run: Run | None = None
+
+    def start(self) -> None:
+        if self._start is not None:
+            raise UsageError("a trace records once; make another with bf.trace()")
+        submit_all_put_off()
+        self._start, self._first_serial = time.perf_counter(), next_serial()
+        tracing.sinks.append(self._sink)
+
+    def stop(self) -> None:
+        try:
+            submit_all_put_off()
+        finally:
+            tracing.sinks.remove(self._sink)
+            self._stop = time.perf_counter()
+
+    def run(self, timeout: float | None = None) -> Run:
+        """Waits up to `timeout` for the traced tasks. Those still unfinished are "pending"."""
+        if self._run is not None:
+            return self._run
+        if self._start is None:
+            raise UsageError("the trace has not started; use `with bf.trace() as t:`")
+        # A task that was refused, as by a closed device, never got its id.
+        records = sorted((r for r in self._sink.records[:] if r.id), key=lambda record: record.id)
+        pending = [task for record in records if (task := record.task) is not None]
+        with contextlib.suppress(TimeoutError):
+            waiting.wait_for_all(pending, timeout)
+        complete = all(record.task is None for record in records)
+        run = _Builder(self._start, self._first_serial).build(records, self._sink.dropped)
+        if complete and self._stop is not None:
+            self._run = run
+            self._sink.records.clear()
+        return run
+
+
+class _Builder:
+    def __init__(self, start: float, first_serial: int) -> None:
+        self.start, self.first_serial = start, first_serial
+        self.locate = functools.cache(locate)
+        self.devices: dict[Any, str] = {}
+        self.namesakes: Counter[str] = Counter()
+        self.uses: dict[Any, list[Any]] = {}  # by note: first submitted, first start, last end
+
+    def build(self, records: list[Any], dropped: int) -> Run:
+        tasks: list[TaskRecord] = []
+        for record in records:
+            task = self._task(record)
+            if task.state == "done" and record.stamps is not None:
+                tasks += self._steps(record, task)
+            else:
+                tasks.append(task)
+        blobs = {note.serial: self._blob(note, *times) for note, times in self.uses.items()}
+        return Run(tuple(tasks), blobs, dropped)
+
+    def _task(self, record: Any) -> TaskRecord:
+        task = record.task
+        lane = record.lane if task is None else task.lane and task.lane.name
+        submitted, ready, started, finished = map(
+            self._since_start, (record.submitted, record.ready, record.started, record.finished)
+        )
+        if task is not None:
+            finished = None
+        elif started is not None and ready is not None and finished is not None:
+            # A GPU's clock is known to within some microseconds.
+            started = max(started, ready)
+            finished = max(finished, started)
+        return TaskRecord(
+            record.id,
+            record.name,
+            record.layer,
+            self.locate(record.origin),
+            self._device(record.queue),
+            lane,
+            "copy" if record.role else "compute",
+            self._accesses(record.accesses, record.submitted, started, finished),
+            record.state if task is None else "pending",
+            record.error,
+            submitted or 0.0,
+            ready,
+            started,
+            finished,
+        )
+
+    def _steps(self, record: Any, whole: TaskRecord) -> Iterator[TaskRecord]:
+        """The tasks inside a CUDA graph. Each counts as started when its last parent ended."""
+        steps, first_id = record.inner
+        assert whole.started is not None and whole.finished is not None
+        last = max(record.stamps)
+        begin, *ends = (
+            max(whole.finished - (last - t) / 1e9, whole.started) for t in record.stamps
+        )
+        starts = [max((ends[parent] for parent in step.parents), default=begin) for step in steps]
+        lanes = _lanes_for(starts, ends)
+        # The caller's own inputs and results are known only to the task as a whole.
+        inside = {note for step in steps for note, _ in step.accesses}
+        outside = [access for access in record.accesses if access[0] not in inside]
+        extra = {len(steps) - 1: [access for access in outside if access[1] != READ]}
+        extra[0] = extra.get(0, []) + [access for access in outside if access[1] == READ]
+        for index, step in enumerate(steps):
+            accesses = (*step.accesses, *extra.get(index, ()))
+            started, finished = starts[index], max(ends[index], starts[index])
+            yield replace(
+                whole,
+                id=first_id + index,
+                name=step.name,
+                layer=step.layer,
+                source=self.locate(step.origin),
+                lane=f"graph {lanes[index]}",
+                accesses=self._accesses(accesses, record.submitted, started, finished),
+                ready=started,
+                started=started,
+                finished=finished,
+            )
+
+    def _accesses(
+        self, accesses: Any, submitted: float, started: float | None, finished: float | None
+    ) -> tuple[Access, ...]:
+        for note, _ in accesses:
+            times = self.uses.setdefault(note, [submitted, started, finished])
+            if started is not None and (times[1] is None or started < times[1]):
+                times[1] = started
+            if times[2] is not None and (finished is None or finished > times[2]):
+                times[2] = finished
+        return tuple(Access(note.serial, _MODES[mode]) for note, mode in accesses)
+
+    def _blob(
+        self, note: Any, submitted: float, started: float | None, finished: float | None
+    ) -> BlobRecord:
+        allocated = started
+        if 0 < note.seen_with_memory <= submitted:
+            allocated = 0.0 if note.serial < self.first_serial else submitted - self.start
+        dropped = self._since_start(note.freed)
+        freed = None if dropped is None or finished is None else max(dropped, finished)
+        shape, dtype = note.geometry[:2]
+        device = self._device(note.queue)
+        return BlobRecord(
+            note.serial, note.name, shape, _name_of(dtype), device, note.nbytes, allocated, freed
+        )
+
+    def _since_start(self, moment: float) -> float | None:
+        return max(moment - self.start, 0.0) if moment else None
+
+    def _device(self, queue: Any) -> str:
+        if queue not in self.devices:
+            self.namesakes[queue.name] += 1
+            count = self.namesakes[queue.name]
+            self.devices[queue] = queue.name if count == 1 else f"{queue.name} ({count})"
+        return self.devices[queue]
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype.name)
+
+
+def _lanes_for(starts: list[float], ends: list[float]) -> list[int]:
+    """CUDA does not tell which of its streams ran a node, so each takes the lowest free lane."""
+    lanes, busy_until = [0] * len(starts), list[float]()
+    for index in sorted(range(len(starts)), key=starts.__getitem__):
+        free = (lane for lane, end in enumerate(busy_until) if end <= starts[index])
+        lanes[index] = lane = next(free, len(busy_until))
+        busy_until[lane : lane + 1] = [ends[index]]
+    return lanes
+
+
+def _nvtx_range() -> Any:
+    try:
+        from cupyx.profiler import time_range
+    except ImportError as error:
+        raise DeviceUnavailableError(
+            'NVTX ranges need CuPy. In blobflow\'s checkout run pip install ".[cuda13]".'
+        ) from error
+    return time_range

@@ -1,0 +1,28 @@
+"""What is noted of a task while a trace is on. It outlives the task, and holds no array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Record:
+    id: int
+    task: Any  # until it has completed
+    name: Any
+    origin: Any
+    layer: Any
+    queue: Any
+    lane: Any  # its name
+    role: Any
+    state: Any
+    error: Any
+    accesses: Any
+    # On the clock of `time.perf_counter`; 0 until they have happened.
+    submitted: float
+    ready: float
+    started: float
+    finished: float
+    span: Any  # makes a context manager around the task's function, for a profiler
+    marks: Any  # on a GPU: the events before and after it, until they are read
+    inner: Any  # of a CUDA graph: its steps, and the first of the ids kept for them
+    stamps: Any  # and the GPU's nanoseconds at its start and at the end of each step
