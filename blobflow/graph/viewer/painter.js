@@ -1,0 +1,232 @@
+// Draws the timeline. Tasks narrower than a pixel are merged, so a row costs its width at most.
+
+const MOST_ARROWS = 40;
+const DIMMED = 0.16;
+
+class TimelinePainter {
+  constructor(timeline) {
+    const { trace, view, canvas } = timeline;
+    Object.assign(this, { timeline, trace, view, pen: canvas.getContext("2d") });
+  }
+
+  paint() {
+    const { timeline, pen } = this;
+    const { canvas, width, height, floor, scroll } = timeline;
+    canvas.width = width * devicePixelRatio;
+    canvas.height = height * devicePixelRatio;
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    const style = getComputedStyle(canvas);
+    const colours = {};
+    this.colour = (name) => (colours[name] ??= style.getPropertyValue(`--${name}`));
+    this.font = (weight = 400) => `${weight} 11px ${style.fontFamily}`;
+    pen.textBaseline = "middle";
+    const rows = timeline.rows
+      .map((row) => ({ ...row, top: row.top - scroll }))
+      .filter((row) => row.top + row.height > AXIS_HEIGHT && row.top < floor);
+
+    this.clipped(0, AXIS_HEIGHT, floor, () => rows.forEach((row) => this.rowLabel(row)));
+    this.clipped(GUTTER, 0, height, () => this.axis());
+    this.clipped(GUTTER, AXIS_HEIGHT, floor, () => {
+      for (const row of rows) if (row.ran) this.bars(row);
+      for (const row of rows) if (!row.path) this.stateMarks(row);
+      this.selection();
+    });
+    if (timeline.memoryHeight) this.memory();
+    this.box("line", 0, AXIS_HEIGHT - 1, width, 1);
+    this.box("line", GUTTER - 1, 0, 1, height);
+    if (timeline.overflow) {
+      const room = floor - AXIS_HEIGHT;
+      const share = room / (room + timeline.overflow);
+      this.box("muted", width - 4, AXIS_HEIGHT + scroll * share, 3, room * share, 0.6);
+    }
+  }
+
+  clipped(left, top, bottom, draw) {
+    const { pen } = this;
+    pen.save();
+    pen.beginPath();
+    pen.rect(left, top, this.timeline.width - left, bottom - top);
+    pen.clip();
+    draw();
+    pen.restore();
+  }
+
+  box(colour, x, y, width, height, alpha = 1) {
+    Object.assign(this.pen, { fillStyle: this.colour(colour), globalAlpha: alpha });
+    this.pen.fillRect(x, y, width, height);
+    this.pen.globalAlpha = 1;
+  }
+
+  text(text, colour, x, y, { room = 200, align = "left", weight } = {}) {
+    const { pen } = this;
+    Object.assign(pen, { fillStyle: this.colour(colour), font: this.font(weight), textAlign: align });
+    pen.fillText(fitted(pen, text, room), x, y + 0.5);
+  }
+
+  // Canvas coordinates lose precision far outside the picture.
+  x(time) {
+    return clamp(this.timeline.xOf(time), GUTTER - 20, this.timeline.width + 20);
+  }
+
+  rowLabel({ name, top, height, heading, path, ran, busy }) {
+    const { width } = this.timeline;
+    const y = top + height / 2;
+    if (heading) {
+      this.box("band", 0, top, width, height);
+      return this.text(name, "text", 12, y, { room: GUTTER - 20, weight: 600 });
+    }
+    this.box("line", 0, top + height - 1, width, 1, 0.45);
+    const options = { room: GUTTER - 64, weight: path ? 600 : 400 };
+    this.text(name, path ? "critical" : "text", path ? 12 : 20, y, options);
+    const share = percent(busy / (this.trace.end - this.trace.begin || 1));
+    if (ran) this.text(share, "muted", GUTTER - 9, y, { align: "right" });
+  }
+
+  axis() {
+    const { left, span, scale, height, xOf } = this.timeline;
+    const decade = 10 ** Math.floor(Math.log10(100 / scale));
+    const step = decade * [1, 2, 5, 10].find((times) => times * decade * scale >= 99);
+    for (let tick = Math.max(0, Math.floor(left / step)); tick * step < left + span; tick++) {
+      const x = Math.round(xOf(tick * step));
+      this.box("line", x, 7, 1, height, 0.7);
+      this.text(instant(tick * step, step, left + span), "muted", x + 5, AXIS_HEIGHT / 2);
+    }
+  }
+
+  bars(row) {
+    const { timeline, trace, view } = this;
+    const [top, height] = [row.top + 3, row.height - 7];
+    const draw = (task, x, width, alpha, critical) => {
+      const colour = trace.state(task) === "failed" ? "failed" : `op${view.colourOf[task]}`;
+      this.box(colour, x, top, width, height, alpha);
+      if (critical && !row.path) this.box("critical", x, top + height + 1, width, 2, alpha);
+    };
+    // A merged column shows its weightiest task, and is as strong as the lane was busy there.
+    let column = null;
+    const flush = () => {
+      if (!column) return;
+      const { task, x, cover, lit, critical } = column;
+      const strength = view.emphasis ? 1 : Math.min(1, 0.45 + cover);
+      draw(task, x, 1, lit ? strength : DIMMED, critical);
+    };
+    timeline.visit(row, GUTTER, timeline.width, (task) => {
+      const x = this.x(trace.from[task]);
+      const width = this.x(trace.to[task]) - x;
+      const lit = view.emphasis?.[task] ?? 1;
+      if (width >= 1) {
+        const alpha = !lit ? DIMMED : trace.state(task) === "pending" ? 0.55 : 1;
+        draw(task, x, width > 3 ? width - 0.75 : width, alpha, trace.isCritical[task]);
+        if (width > 34 && lit && height >= 10) this.barLabel(task, x, width, top + height / 2);
+        return;
+      }
+      if (column?.x !== Math.floor(x)) {
+        flush();
+        column = { x: Math.floor(x), cover: 0, weight: -1, critical: 0 };
+      }
+      column.cover += width;
+      column.critical |= trace.isCritical[task];
+      if (lit + width > column.weight) Object.assign(column, { task, lit, weight: lit + width });
+    });
+    flush();
+  }
+
+  barLabel(task, x, width, y) {
+    const left = Math.max(x, GUTTER) + 4;
+    const label = [this.trace.name(task), width > 150 && this.trace.layer(task)];
+    this.text(present(label).join(" · "), "on-bar", left, y, { room: x + width - left - 3 });
+  }
+
+  stateMarks(row) {
+    const { timeline, trace, pen } = this;
+    if (row.ran && !trace.troubled.length) return;
+    const y = row.top + row.height / 2;
+    const lastX = {};
+    timeline.visit(row, GUTTER - 8, timeline.width + 8, (task) => {
+      const state = trace.state(task);
+      const x = timeline.xOf(trace.to[task]);
+      if ((state === "done" && row.ran) || x - lastX[state] < 5) return;
+      lastX[state] = x;
+      pen.globalAlpha = (this.view.emphasis?.[task] ?? 1) ? 1 : DIMMED;
+      Object.assign(pen, { fillStyle: this.colour(state), strokeStyle: this.colour("panel") });
+      pen.beginPath();
+      pen.arc(x, y, 7, 0, 2 * Math.PI);
+      pen.fill();
+      pen.stroke();
+      this.text(STATE_MARKS[state] ?? "", "panel", x, y - 0.5, { align: "center", weight: 700 });
+    });
+    pen.globalAlpha = 1;
+  }
+
+  selection() {
+    const { timeline, trace, pen } = this;
+    const { task } = this.view;
+    if (task === null) return;
+    const y = timeline.middleOf(task);
+    const [left, right] = [this.x(trace.from[task]), this.x(trace.to[task])];
+    for (const link of trace.dependents(task).slice(0, MOST_ARROWS)) {
+      this.arrow(task, link.task, link, "muted");
+    }
+    for (const link of trace.dependencies(task).slice(0, MOST_ARROWS)) {
+      this.arrow(link.task, task, link, "text");
+    }
+    const half = timeline.rowOf[task].height / 2 - 1.5;
+    const margin = trace.ran(task) ? 1 : 9;
+    Object.assign(pen, { strokeStyle: this.colour("text"), lineWidth: 2 });
+    pen.beginPath();
+    pen.roundRect(left - margin, y - half, right - left + 2 * margin, 2 * half - 1, 3);
+    pen.stroke();
+  }
+
+  arrow(earlier, later, { hazards }, colour) {
+    const { timeline, trace, pen } = this;
+    const [x1, y1] = [this.x(trace.to[earlier]), timeline.middleOf(earlier)];
+    const [x2, y2] = [this.x(trace.from[later]), timeline.middleOf(later)];
+    const bend = clamp(Math.abs(x2 - x1) / 2, 14, 70);
+    const lift = y1 === y2 ? Math.min(14, (x2 - x1) / 3) : 0;
+    pen.strokeStyle = pen.fillStyle = this.colour(colour);
+    pen.lineWidth = 1.25;
+    pen.setLineDash(hazards.some(({ kind }) => kind === "RAW") ? [] : [4, 3]);
+    pen.stroke(
+      new Path2D(`M${x1},${y1}C${x1 + bend},${y1 - lift} ${x2 - bend},${y2 - lift} ${x2 - 3},${y2}`),
+    );
+    pen.setLineDash([]);
+    pen.fill(new Path2D(`M${x2},${y2}l-6,-3.5v7z`));
+    pen.fill(new Path2D(`M${x1 - 2},${y1}a2,2 0 1 0 4,0a2,2 0 1 0 -4,0`));
+  }
+
+  memory() {
+    const { timeline, trace, pen } = this;
+    const { floor, height, width } = timeline;
+    const peak = Math.max(...trace.memory.map((curve) => curve.peak));
+    const yOf = (size) => height - 1 - (size / peak) * (MEMORY_HEIGHT - 9);
+    this.box("line", 0, floor, width, 1);
+    this.text("memory", "text", 12, floor + 13, { weight: 600 });
+    trace.memory.forEach((curve, index) => {
+      const colour = `op${index % PALETTE_SIZE}`;
+      const y = floor + 29 + 14 * index;
+      this.box(colour, 12, y - 1, 5, 3);
+      this.text(curve.device, "text", 20, y, { room: GUTTER - 84 });
+      this.text(bytes(curve.peak), "muted", GUTTER - 9, y, { align: "right" });
+      this.clipped(GUTTER, floor, height, () => {
+        pen.beginPath();
+        pen.moveTo(GUTTER - 2, height + 2);
+        const { times, sizes } = curve;
+        let at = bisect(times.length, (point) => times[point] > timeline.timeAt(GUTTER - 2));
+        for (let x = GUTTER - 2; x <= width + 2; x++) {
+          // The highest level within the pixel, so that no peak is lost.
+          let level = sizes[at - 1] ?? 0;
+          for (const end = timeline.timeAt(x + 1); times[at] < end; at++) {
+            level = Math.max(level, sizes[at]);
+          }
+          pen.lineTo(x, yOf(level));
+        }
+        pen.lineTo(width + 2, height + 2);
+        pen.strokeStyle = pen.fillStyle = this.colour(colour);
+        pen.lineWidth = 1.5;
+        pen.stroke();
+        pen.globalAlpha = 0.18;
+        pen.fill();
+      });
+    });
+  }
+}

@@ -1,0 +1,108 @@
+"""A run as the columns that trace.js reads. Tasks and Blobs go by position; times are in ns."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from .. import text
+from ..analysis import critical_path, memory_curve, summarize
+from ..dependencies import dependencies
+from ..records import Run
+from ..summary import Summary
+
+# Tasks of one family share a colour. Any other name is its own family, less a trailing number.
+_FAMILIES = {
+    "convolution gradient": r"conv(_transpose)?2d.*(grad|backward).*",
+    "convolution": r"conv(_transpose)?2d.*",
+    "normalization": r"(batch|layer|group|rms)_norm.*",
+    "pooling": r"\w*pool2d.*",
+    "matrix product": r"(matmul|linear)\b.*",
+    "optimizer": r"(sgd|adamw?)\b.*",
+}
+
+
+def payload(run: Run) -> dict[str, object]:
+    edges = dependencies(run)
+    tasks, blobs = run.tasks, run.blobs.values()
+    task_at = {task.id: position for position, task in enumerate(tasks)}
+    blob_at = {blob: position for position, blob in enumerate(run.blobs)}
+    family = functools.cache(_family)
+    return {
+        "summary": _summary(summarize(run, edges)),
+        "critical": [task_at[task] for task in critical_path(run, edges)],
+        "tasks": {
+            "id": [task.id for task in tasks],
+            "family": _texts("copy" if t.kind == "copy" else family(t.name) for t in tasks),
+            **{
+                field: _texts(getattr(task, field) for task in tasks)
+                for field in ("name", "layer", "source", "device", "lane", "state")
+            },
+            "error": _texts((task.error for task in tasks), multiline=True),
+            **{
+                field: [_ns(getattr(task, field)) for task in tasks]
+                for field in ("submitted", "ready", "started", "finished")
+            },
+        },
+        "blobs": {
+            "label": _texts(blob.label for blob in blobs),
+            "layout": _texts(f"{blob.dtype}{list(blob.shape)}" for blob in blobs),
+            "nbytes": [blob.nbytes for blob in blobs],
+        },
+        "accesses": {
+            "task": [position for position, task in enumerate(tasks) for _ in task.accesses],
+            "blob": [blob_at[blob] for task in tasks for blob, _ in task.accesses],
+            "mode": _texts(mode for task in tasks for _, mode in task.accesses),
+        },
+        "hazards": {
+            "earlier": [task_at[edge[0]] for edge, hazards in edges.items() for _ in hazards],
+            "later": [task_at[edge[1]] for edge, hazards in edges.items() for _ in hazards],
+            "kind": _texts(kind for hazards in edges.values() for kind, _ in hazards),
+            "blob": [blob_at[blob] for hazards in edges.values() for _, blob in hazards],
+        },
+        "memory": [
+            {
+                "device": text.printable(device),
+                "times": [_ns(time) for time, _ in curve],
+                "sizes": [size for _, size in curve],
+                "peak": max(1, *(size for _, size in curve)),
+            }
+            for device, curve in memory_curve(run).items()
+        ],
+    }
+
+
+def _summary(summary: Summary) -> dict[str, object]:
+    advice = [str(each) for each in summary.advice]
+    if summary.host_bound:
+        advice.append(
+            f"The host was a limit: no task was pending for {summary.starved / summary.wall:.0%} "
+            "of the time. Look at the Python between submissions, or replay it with bf.capture."
+        )
+    if failure := summary.first_failure:
+        advice.insert(0, f"The first failure is that of {text.describe(failure)}.")
+    return {
+        "wall": _ns(summary.wall),
+        "work": _ns(summary.work),
+        "span": _ns(summary.span),
+        "speedup": summary.best_speedup,
+        "overlap": _ns(summary.overlap),
+        "dropped": summary.dropped,
+        "advice": advice,
+    }
+
+
+def _family(name: str) -> str:
+    known = (family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, name))
+    return next(known, name.rstrip("0123456789 _-#[](),.") or name)
+
+
+def _texts(values: Iterable[str | None], multiline: bool = False) -> dict[str, object]:
+    """Each distinct text once, and for each value its place among them."""
+    places: dict[str, int] = {}
+    index = [places.setdefault(value or "", len(places)) for value in values]
+    lines = (value.split("\n") if multiline else [value] for value in places)
+    return {"table": ["\n".join(map(text.printable, each)) for each in lines], "index": index}
+
+
+def _ns(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1e9)

@@ -1,0 +1,119 @@
+// The columns of payload.py, and questions about them. A task is its index; times are in ns.
+
+async function unpack(base64) {
+  const binary = atob(base64);
+  const packed = new Uint8Array(binary.length);
+  for (let at = 0; at < packed.length; at++) packed[at] = binary.charCodeAt(at);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream).json();
+}
+
+const textAt = (column, row) => column.table[column.index[row]];
+
+// Gives a function from a key to the rows of `keys` that hold it.
+function rowsByKey(keys, keyCount) {
+  const starts = new Uint32Array(keyCount + 1);
+  for (const key of keys) starts[key + 1]++;
+  for (let key = 0; key < keyCount; key++) starts[key + 1] += starts[key];
+  const next = starts.slice();
+  const rows = new Uint32Array(keys.length);
+  keys.forEach((key, row) => (rows[next[key]++] = row));
+  return (key) => Array.from(rows.subarray(starts[key], starts[key + 1]));
+}
+
+class Trace {
+  constructor(payload) {
+    Object.assign(this, payload);
+    const { id, submitted, started, finished } = this.tasks;
+    this.count = id.length;
+    this.accessesOf = rowsByKey(this.accesses.task, this.count);
+    this.hazardsInto = rowsByKey(this.hazards.later, this.count);
+    this.hazardsOutOf = rowsByKey(this.hazards.earlier, this.count);
+    this.isCritical = new Uint8Array(this.count);
+    for (const task of this.critical) this.isCritical[task] = 1;
+    this.all = range(0, this.count);
+    this.troubled = this.all.filter((task) => this.state(task) !== "done");
+
+    // Where the timeline puts each task: one that never ran is a point, a running one has no end.
+    this.from = Float64Array.from(this.all, (t) => started[t] ?? finished[t] ?? submitted[t]);
+    this.end = this.from.reduce((end, from, t) => Math.max(end, from, finished[t] ?? 0), 0);
+    this.to = this.from.map((from, t) => finished[t] ?? (this.ran(t) ? this.end : from));
+    this.begin = this.from.reduce((a, b) => Math.min(a, b), this.end);
+    this.arrangeLanes();
+  }
+
+  name = (task) => textAt(this.tasks.name, task);
+  layer = (task) => textAt(this.tasks.layer, task);
+  source = (task) => textAt(this.tasks.source, task);
+  device = (task) => textAt(this.tasks.device, task);
+  lane = (task) => textAt(this.tasks.lane, task);
+  state = (task) => textAt(this.tasks.state, task);
+  error = (task) => textAt(this.tasks.error, task);
+  ran = (task) => this.tasks.started[task] !== null;
+  duration = (task) => (this.ran(task) ? this.to[task] - this.from[task] : 0);
+  blobLabel = (blob) => textAt(this.blobs.label, blob);
+
+  // Sets `lanes` in the order of display, and for each task the one before it on its lane.
+  arrangeLanes() {
+    const lanes = new Map();
+    for (const task of this.all) {
+      const ran = this.ran(task);
+      const key = `${this.tasks.device.index[task]} ${ran && this.tasks.lane.index[task]}`;
+      if (!lanes.has(key)) {
+        const name = ran ? this.lane(task) || "no lane" : "did not run";
+        lanes.set(key, { device: this.device(task), name, ran, tasks: [] });
+      }
+      lanes.get(key).tasks.push(task);
+    }
+    const { compare } = new Intl.Collator("en", { numeric: true });
+    this.lanes = [...lanes.values()].sort(
+      (a, b) => compare(a.device, b.device) || b.ran - a.ran || compare(a.name, b.name),
+    );
+    this.beforeOnLane = new Int32Array(this.count);
+    for (const { tasks } of this.lanes) {
+      tasks.sort((a, b) => this.from[a] - this.from[b]);
+      tasks.forEach((task, at) => (this.beforeOnLane[task] = tasks[at - 1] ?? -1));
+    }
+  }
+
+  // Unfinished tasks come first, then the one that finished last.
+  dependencies(task) {
+    const finish = (link) => this.tasks.finished[link.task] ?? Number.MAX_VALUE;
+    const links = this.links(this.hazardsInto(task), this.hazards.earlier);
+    return links.sort((a, b) => finish(b) - finish(a));
+  }
+
+  dependents(task) {
+    return this.links(this.hazardsOutOf(task), this.hazards.later);
+  }
+
+  links(rows, ends) {
+    return [...Map.groupBy(rows, (row) => ends[row])].map(([task, shared]) => ({
+      task,
+      hazards: shared.map((row) => ({
+        kind: textAt(this.hazards.kind, row),
+        blob: this.hazards.blob[row],
+      })),
+    }));
+  }
+
+  // A mask of the tasks whose name, layer, source line, state, error or Blobs hold every word.
+  matching(query) {
+    const mask = new Uint8Array(this.count).fill(1);
+    const { id, name, layer, source, state, error, family } = this.tasks;
+    for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
+      const hitsIn = (column) => column.table.map((text) => text.toLowerCase().includes(word));
+      const found = Uint8Array.from(id, (number) => word[0] === "#" && word === `#${number}`);
+      for (const column of [name, layer, source, state, error, family]) {
+        const hits = hitsIn(column);
+        column.index.forEach((text, task) => (found[task] |= hits[text]));
+      }
+      const hits = hitsIn(this.blobs.label);
+      this.accesses.blob.forEach((blob, row) => {
+        found[this.accesses.task[row]] |= hits[this.blobs.label.index[blob]];
+      });
+      found.forEach((hit, task) => (mask[task] &= hit));
+    }
+    return mask;
+  }
+}

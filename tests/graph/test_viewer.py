@@ -1,0 +1,289 @@
+"""The viewer in headless Chromium. Any console error or network request fails a test."""
+
+import dataclasses
+import os
+import shutil
+
+import pytest
+
+from blobflow.graph.records import Access, BlobRecord, Run, TaskRecord
+from blobflow.graph.viewer import notebook_html, render
+
+MS = 1e-3
+MOST_NODES = 200
+
+
+def task(id, name, start, end, lane=0, reads=(), overwrites=(), **changes):
+    """Times are in ms."""
+    accesses = [Access(b, "read") for b in reads] + [Access(b, "overwrite") for b in overwrites]
+    record = TaskRecord(
+        *(id, name, "", f"train.py:{id}", "cpu", f"worker {lane}", "compute", tuple(accesses)),
+        *("done", None, 0.0, 0.0, start and start * MS, end and end * MS),
+    )
+    return dataclasses.replace(record, **changes)
+
+
+def run_of(tasks, names=()):
+    names = dict(enumerate(names))
+    used = {blob for each in tasks for blob, _ in each.accesses}
+    blobs = {b: BlobRecord(b, names.get(b), (256,), "float32", "cpu", 1024, 0, None) for b in used}
+    return Run(tuple(tasks), blobs, 0)
+
+
+PIPELINE = run_of(
+    [
+        task(10, "load", 0, 2, overwrites=[0]),
+        task(11, "left", 2, 6, reads=[0], overwrites=[1], layer="block.a"),
+        task(12, "right", 2, 3, lane=1, reads=[0], overwrites=[2], layer="block.b"),
+        task(13, "join", 6, 7, reads=[1, 2], overwrites=[3], layer="block"),
+        task(14, "refill", 6, 9, lane=1, overwrites=[0]),
+        task(15, "queued", 7, 8, overwrites=[4]),
+        task(16, "late", 10, 11, reads=[3], submitted=10 * MS),
+    ],
+    ["buffer", "wide", "narrow", "sum", "other"],
+)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not os.environ.get("CI"):
+        pytest.importorskip("playwright")
+        if not chromium:
+            pytest.skip("no chromium on PATH")
+    assert chromium, "CI needs chromium on PATH"
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def context(browser):
+    return browser.new_context(viewport={"width": 1400, "height": 800}, offline=True)
+
+
+@pytest.fixture
+def show(context, tmp_path):
+    page, path, complaints = context.new_page(), tmp_path / "trace.html", []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error.stack))
+    page.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
+
+    def show(run, export=render):
+        path.write_text(export(run), encoding="utf-8")
+        page.goto(path.as_uri())
+        page.frames[-1].wait_for_selector("#details > *")
+        page.frames[-1].wait_for_selector("#loading", state="detached")
+        return page
+
+    yield show
+    painted(page)
+    page.close()
+    assert complaints == []
+
+
+def painted(page):
+    page.evaluate("new Promise(requestAnimationFrame)")
+
+
+def ask(page, expression):
+    return page.evaluate(f"viewer.then(({{timeline, graph}}) => {expression})")
+
+
+def place_in_timeline(page, position):
+    middle = f"(timeline.trace.from[{position}] + timeline.trace.to[{position}]) / 2"
+    x, y = ask(page, f"[timeline.xOf({middle}), timeline.middleOf({position})]")
+    return {"x": x, "y": y}
+
+
+def find(page, query):
+    page.fill("#search", query)
+    page.press("#search", "Enter")
+    return page.inner_text("#details")
+
+
+def titles(page, kind=""):
+    return page.locator(f".node{kind} .title").all_text_contents()
+
+
+def node(page, title):
+    return page.locator(".node").filter(has=page.get_by_text(title, exact=True))
+
+
+def test_header_has_the_summary_and_the_advice(show):
+    page = show(PIPELINE)
+    figures = page.locator(".figure b").all_text_contents()
+    assert figures == ["7", "11 ms", "13 ms", "9 ms", "1.44×", "5 KiB"]  # noqa: RUF001
+    assert "'buffer'" in page.inner_text("#advice")
+
+
+def test_a_click_in_either_pane_selects_in_both(show):
+    page = show(PIPELINE)
+    page.click("#timeline", position=place_in_timeline(page, 2))
+    assert titles(page, ".selected") == ["right"]
+    for fact in ("train.py:12", "block.b", "cpu · worker 1", "buffer", "narrow", "1 ms"):
+        assert fact in page.inner_text("#details")
+
+    painted(page)
+    before = ask(page, "timeline.canvas.toDataURL()")
+    node(page, "join").click()
+    painted(page)
+    assert page.inner_text("#details h2 span") == "join"
+    assert ask(page, "timeline.canvas.toDataURL()") != before
+
+    page.click(".why .row")
+    assert titles(page, ".selected") == ["left"]
+    page.keyboard.press("Escape")
+    assert titles(page, ".selected") == []
+
+
+def test_says_what_a_task_waited_for(show):
+    page = show(PIPELINE)
+    for name, phrases in {
+        "join": ["waited for a dependency", "left", "RAW", "wide"],
+        "refill": ["left", "WAR", "buffer", "only reuses the Blob"],
+        "queued": ["waited 7 ms for a lane", "join"],
+        "late": ["waited for the host", "ready 3 ms before"],
+    }.items():
+        find(page, name)
+        why = page.inner_text(".why")
+        assert [phrase for phrase in phrases if phrase not in why] == [], why
+
+
+def test_search_covers_names_layers_blobs_and_lines(show):
+    page = show(PIPELINE)
+    for query, found in {
+        "REFILL": ["refill"],
+        "block": ["left", "right", "join"],
+        "narrow": ["right", "join"],
+        "train.py:15": ["queued"],
+        "block buffer": ["left", "right"],
+        "#16": ["late"],
+        ".*": [],
+    }.items():
+        page.fill("#search", query)
+        assert titles(page, ":not(.dimmed)") == found
+        assert page.inner_text("#matches") == f"{len(found)} found"
+
+    page.fill("#search", "block")
+    visited = []
+    for button in ("#next", "#next", "#previous", "#previous", "#next"):
+        page.dispatch_event(button, "click")
+        visited += titles(page, ".selected")
+    assert visited == ["left", "right", "left", "join", "left"]
+    assert page.inner_text("#matches") == "1 of 3"
+
+
+def test_highlights_the_critical_path(show):
+    page = show(PIPELINE)
+    assert titles(page, ".critical") == ["load", "left", "refill"]
+    assert page.locator(".edge.critical").count() == 2
+    assert page.locator(".edge.critical.reuse").count() == 1
+    page.click("#critical")
+    assert titles(page, ":not(.dimmed)") == ["load", "left", "refill"]
+
+
+def test_folds_and_unfolds(show):
+    page = show(PIPELINE)
+    unfolded = titles(page)
+    page.click("#fold-all")
+    assert titles(page) == ["load", "block", "refill … late"]
+    node(page, "block").locator(".unfold").click()
+    assert titles(page) == ["load", "left", "right", "join", "refill … late"]
+    node(page, "left").locator(".fold").click()
+    assert "left" not in titles(page)
+    find(page, "left")
+    find(page, "late")
+    assert titles(page) == unfolded
+
+
+@pytest.mark.parametrize("pane", ["timeline", "graph"])
+def test_zooms_pans_and_fits(show, pane):
+    page = show(PIPELINE)
+    state = {"timeline": "[timeline.scale, timeline.xOf(0)]", "graph": "[graph.scale, graph.x]"}
+    first = ask(page, state[pane])
+    box = page.locator(f"#{pane}").bounding_box()
+    page.mouse.move(box["x"] + 500, box["y"] + 60)
+    page.mouse.wheel(0, -300)
+    painted(page)
+    scale, x = ask(page, state[pane])
+    assert scale > first[0]
+    page.mouse.down()
+    page.mouse.move(box["x"] + 450, box["y"] + 60)
+    page.mouse.up()
+    assert ask(page, state[pane]) == pytest.approx([scale, x - 50])
+    assert titles(page, ".selected") == []
+    page.click(f"#{pane}-pane [data-key='0']")
+    assert ask(page, state[pane]) == pytest.approx(first)
+
+
+def test_opens_on_the_failure_and_marks_what_did_not_run(show):
+    def unrun(id, name, state, **accesses):
+        return task(id, name, None, None, state=state, submitted=id * MS, **accesses)
+
+    page = show(
+        run_of(
+            [
+                task(1, "divide", 0, 1, overwrites=[0], state="failed", error="ZeroDivisionError"),
+                unrun(2, "scale", "skipped", reads=[0], overwrites=[1]),
+                unrun(3, "report", "skipped", reads=[1]),
+                unrun(4, "spare", "cancelled"),
+                task(5, "stuck", 5, None, overwrites=[2], state="pending"),
+                unrun(6, "behind", "pending", reads=[2]),
+            ]
+        )
+    )
+    assert page.inner_text(".error") == "ZeroDivisionError"
+    marked = [titles(page, f".{state}") for state in ("failed", "skipped", "cancelled", "pending")]
+    assert marked == [["divide"], ["scale", "report"], ["spare"], ["stuck", "behind"]]
+    for position, blamed in ((2, "divide"), (5, "stuck")):
+        page.click("#timeline", position=place_in_timeline(page, position))
+        assert blamed in page.inner_text(".why")
+
+
+def test_users_text_stays_text_in_a_notebook_too(show):
+    markup = "</script><!--<img src=x onerror=console.log(1)>\"'&amp;$style ${1} 数据 שלום"
+    name = f"{markup}\n\0\ud800"
+    fields = dict.fromkeys(("layer", "source", "device", "error"), name)
+    first = task(1, name, 0, 1, lane=name, overwrites=[0], state="failed", **fields)
+    run = run_of([first, task(2, "__proto__", 1, 2, overwrites=[0], layer="constructor")], [name])
+    for export in (render, notebook_html):
+        frame = show(run, export).frames[-1]
+        assert frame.text_content("#details h2 span") == markup + r"\n\x00\ud800"
+        assert frame.text_content(".error") == markup + "\n" + r"\x00\ud800"
+        assert markup in frame.text_content("#advice")
+        assert frame.locator("img").count() == 0
+    assert frame.evaluate("origin") == "null"
+
+
+def test_follows_the_system_theme_until_switched(show):
+    page = show(PIPELINE)
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_selector("html[data-theme=dark]")
+    page.click("#theme")
+    assert page.evaluate("getComputedStyle(document.body).colorScheme") == "light"
+
+
+def test_an_empty_trace(show):
+    page = show(run_of([]))
+    for control in ("#timeline", "#graph", "#fold-all", "#critical"):
+        page.click(control)
+    assert "no tasks" in find(page, "anything")
+
+
+def test_100_000_tasks(show):
+    tasks = [
+        task(n, f"step {n}", n // 8, n // 8 + 0.9, n % 8, reads=[8], overwrites=[n % 8])
+        for n in range(100_000)
+    ]
+    page = show(run_of(tasks))
+    assert 1 < len(titles(page)) <= MOST_NODES
+    for number in (76_543, 99_999, 12_345, 33_333, 54_321):
+        assert f"train.py:{number}" in find(page, f"#{number}")
+        assert titles(page, ".selected") == [f"step {number}"]
+        assert len(titles(page)) <= MOST_NODES
+    page.click("#timeline", position=place_in_timeline(page, 54_322))
+    assert titles(page, ".selected") == ["step 54322"]
+    page.fill("#search", "step")
+    assert page.inner_text("#matches") == "54,323 of 100,000"
