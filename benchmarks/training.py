@@ -45,7 +45,6 @@ def compare(case: Case, compiled: bool) -> dict[str, Any]:
     contenders["replay"] = ours = _warmed(Blobflow(case, replay=True))
     stats = ours.device.stats()
     memory["replay"] = stats["memory_reserved"] + stats["workspace_reserved"]
-    memory["first call"] = stats["peak_memory_reserved"]
     contenders["eager"] = _warmed(Blobflow(case, replay=False))
     contenders["one stream"] = _warmed(Blobflow(case, replay=True, streams=1))
     contenders["untuned"] = _warmed(Blobflow(case, replay=True, autotune=False))
@@ -73,13 +72,17 @@ def compare(case: Case, compiled: bool) -> dict[str, Any]:
     return {"times": times, "memory": memory, "losses": losses, "wrong": wrong, "setting": setting}
 
 
-def cold_start(case: Case) -> float:
-    """Seconds from the first call until a replay has finished, with default settings."""
+def cold_start(case: Case) -> dict[str, float]:
+    """From the first call until a replay has finished, with default settings."""
     contender = Blobflow(case, replay=True, autotune=False)
     contender.wait()
-    start = time.perf_counter()
-    _warmed(contender)
-    return time.perf_counter() - start
+    start, peak = time.perf_counter(), 0
+    for _ in range(3):
+        contender.step()
+        stats = contender.device.stats()
+        peak = max(peak, stats["peak_memory_reserved"] + stats["workspace_reserved"])
+    contender.wait()
+    return {"seconds": time.perf_counter() - start, "bytes": peak}
 
 
 def _warmed(contender: Any) -> Any:
@@ -132,7 +135,8 @@ def _report(name: str, result: Any) -> None:
             spread = f"({min(ratios):.2f}-{max(ratios):.2f})"
             print(f"  {theirs} / {ours}: {statistics.median(ratios):.2f} {spread}")
     print("  MiB: " + ", ".join(f"{who} {n / 2**20:.0f}" for who, n in result["memory"].items()))
-    print(f"  first call to replay, empty caches: {result['cold']:.1f} s", flush=True)
+    seconds, mebibytes = result["cold"]["seconds"], result["cold"]["bytes"] / 2**20
+    print(f"  first call to replay, empty caches: {seconds:.1f} s, {mebibytes:.0f} MiB", flush=True)
 
 
 def main() -> int:

@@ -22,6 +22,7 @@ COPY_ROLES = ("upload", "download")
 # How often the dispatcher looks for completions: when somebody waits, and when nobody does.
 EAGER_POLL_SECONDS = 20e-6
 LAZY_POLL_SECONDS = 0.01
+LARGE_BYTES = 8 << 20
 
 
 class Launcher:
@@ -107,8 +108,14 @@ class Launcher:
         if block is not None:
             return block
         self.collect()
+        block = self.pool.reuse(nbytes, lane)
+        if block is not None:
+            return block
+        if nbytes >= LARGE_BYTES and this_thread().recorder is not None:
+            # The first call of a captured step: no second one will come for what is cached.
+            self.pool.release_idle()
         try:
-            return self.pool.reuse(nbytes, lane) or self.pool.grow(nbytes)
+            return self.pool.grow(nbytes)
         except MemoryError:
             self.driver.make_room()
             self.collect()
