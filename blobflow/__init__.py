@@ -8,6 +8,7 @@ from .devices.cuda import CUDA
 from .devices.device import Device
 from .devices.registry import device
 from .devices.simulated import Simulated
+from .graph import Trace, load_trace, trace
 from .layers.parameter import manual_seed
 from .ops import log_softmax, rand, rand_like, randint, randn, randn_like, relu, softmax
 from .ops.capture import CapturedStep, capture
@@ -49,6 +50,7 @@ __all__ = [
     "Task",
     "TaskError",
     "Tensor",
+    "Trace",
     "UsageError",
     "bfloat16",
     "bool",
@@ -63,6 +65,7 @@ __all__ = [
     "int32",
     "int64",
     "layers",
+    "load_trace",
     "log_softmax",
     "long",
     "manual_seed",
@@ -79,6 +82,7 @@ __all__ = [
     "set_precision",
     "softmax",
     "tensor",
+    "trace",
     "train",
     "uint8",
     "zeros",
