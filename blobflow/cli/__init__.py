@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import blobflow as bf
-from blobflow.cli import train
+from blobflow.cli import inspect, train
 from blobflow.cli.errors import CommandError
 
-_COMMANDS = {"train": train}
+_COMMANDS = {"train": train, "inspect": inspect}
 _INTERRUPTED = 130  # what shells report for Ctrl-C
 
 

@@ -1,11 +1,12 @@
 """Train an image classifier, and report its test accuracy and speed."""
 
 import argparse
+import contextlib
 import copy
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,16 @@ from tqdm import tqdm
 
 import blobflow as bf
 from blobflow import layers, ops, train
-from blobflow.cli import datasets
+from blobflow.cli import datasets, traces
+from blobflow.cli.arguments import positive_number, whole_number
 from blobflow.cli.errors import CommandError
 from blobflow.layers import models
 
 _DIGITS_EPOCHS = 30
 _IDX_EPOCHS = 3
 _STEPS_BETWEEN_LOSS_READS = 10
+_STEPS_BEFORE_TRACE = 5  # these tune kernels, record the step and fill the memory pools
+_TRACED_STEPS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,32 +43,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--epochs",
-        type=_whole_number(minimum=1),
+        type=whole_number(minimum=1),
         metavar="N",
         help=f"passes over the data (default: {_DIGITS_EPOCHS}, or {_IDX_EPOCHS} with --data)",
     )
     parser.add_argument(
         "--batch-size",
-        type=_whole_number(minimum=1),
+        type=whole_number(minimum=1),
         default=64,
         metavar="N",
         help="samples a step (default: %(default)s)",
     )
     parser.add_argument(
         "--lr",
-        type=_positive_number,
+        type=positive_number,
         default=0.03,
         help="the first learning rate, which falls to zero along a cosine (default: %(default)s)",
     )
     parser.add_argument(
         "--seed",
-        type=_whole_number(minimum=0),
+        type=whole_number(minimum=0),
         default=0,
         metavar="N",
         help="fixes the first weights and the order of the samples (default: %(default)s)",
     )
     parser.add_argument(
         "--eager", action="store_true", help="run the Python of every step instead of replaying it"
+    )
+    parser.add_argument(
+        "--trace",
+        type=traces.trace_file,
+        metavar="FILE",
+        help=f"save a trace of {_TRACED_STEPS} steady steps as .html, .json, .dot or .graphml",
     )
 
 
@@ -97,7 +107,13 @@ def run(args: argparse.Namespace) -> None:
     )
     print(f"model: {args.model} on {device.name}", flush=True)
 
-    speed = _fit(model, device, data.train, epochs, batch_size, args.lr, args.seed, args.eager)
+    trace = bf.trace() if args.trace else None
+    speed = _fit(
+        model, device, data.train, epochs, batch_size, args.lr, args.seed, args.eager, trace
+    )
+    if trace is not None:
+        traces.save(trace, args.trace)
+        print(f"trace: {args.trace}")
     correct = _count_correct(model, device, data.test, batch_size)
     total = len(data.test.labels)
     print(f"test accuracy: {correct / total:.2%} ({correct:,} of {total:,})")
@@ -125,6 +141,7 @@ def _fit(
     lr: float,
     seed: int,
     eager: bool,
+    trace: bf.Trace | None,
 ) -> float:
     """Train `model`, and return the samples a second."""
     optimizer = train.SGD(model.parameters(), lr=lr, momentum=0.9)
@@ -142,9 +159,18 @@ def _fit(
     steps = epochs * steps_per_epoch
     # Reading the newest loss would drain the device's queue, so read an older one.
     losses: deque[bf.Tensor] = deque(maxlen=_STEPS_BETWEEN_LOSS_READS)
+    first_traced = max(0, min(_STEPS_BEFORE_TRACE, steps - _TRACED_STEPS))
     start = time.perf_counter()
-    with tqdm(total=steps, unit="step", desc=f"epoch 1/{epochs}") as bar:
+    with (
+        tqdm(total=steps, unit="step", desc=f"epoch 1/{epochs}") as bar,
+        contextlib.ExitStack() as tracing,
+    ):
         for index, (images, labels) in enumerate(_batches(split, epochs, batch_size, seed)):
+            if trace is not None and index == first_traced:
+                device.sync()  # or the trace would begin with a wait for steps that it lacks
+                tracing.enter_context(trace)
+            elif index == first_traced + _TRACED_STEPS:
+                tracing.close()
             optimizer.lr = lr * (1 + math.cos(math.pi * index / steps)) / 2
             losses.append(
                 run_step(bf.tensor(images, device=device), bf.tensor(labels, device=device))
@@ -190,24 +216,3 @@ def _count_correct(
     if not np.isfinite(logits).all():  # no loss has seen the last update
         raise CommandError("training diverged: the outputs are not finite; try a smaller --lr")
     return int((logits.argmax(axis=1) == split.labels).sum())
-
-
-def _whole_number(minimum: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or not minimum <= int(text) < 2**63:
-            raise argparse.ArgumentTypeError(
-                f"expected a whole number from {minimum} to 2**63 - 1, got {text!r}"
-            )
-        return int(text)
-
-    return parse
-
-
-def _positive_number(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
-    return value

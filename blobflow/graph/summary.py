@@ -125,11 +125,7 @@ def _share(part: float, whole: float) -> str:
 def _table(header: tuple[str, ...], rows: list[tuple[str, str, str, str, str]]) -> Iterator[str]:
     if not rows:
         return
-    names = [header[0], *(_shortened(text.printable(row[0])) for row in rows)]
+    names = [header[0], *(text.shortened(text.printable(row[0]), _NAME_WIDTH) for row in rows)]
     width = max(20, *map(len, names))
     for name, row in zip(names, [header, *rows], strict=True):
         yield name.ljust(width) + "".join(cell.rjust(10) for cell in row[1:])
-
-
-def _shortened(name: str) -> str:
-    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]

@@ -1,13 +1,24 @@
 """How numbers and users' text appear in reports."""
 
+import re
+
 from .records import TaskRecord
+
+# Controls, line breaks, changes of writing direction, and what UTF-8 or XML cannot hold.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 
 
 def printable(text: str) -> str:
     """One line that any terminal, XML file or encoder of Unicode takes as text."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def shortened(text: str, length: int) -> str:
+    """Cuts the middle, since layers and files differ at their ends."""
+    kept = (length - 3) // 2
+    return text if len(text) <= length else f"{text[:kept]}...{text[-kept:]}"
 
 
 def describe(task: TaskRecord) -> str:

@@ -140,3 +140,23 @@ def test_ctrl_c_exits_quietly(train_bands):
             process.kill()
     assert process.returncode == 130
     assert b"Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "steps"),
+    [([], 3), (["--eager", "--device", "sim"], 3), (["--epochs", "1", "--batch-size", "25"], 2)],
+)
+def test_a_trace_holds_a_few_steps(train_bands, tmp_path, capsys, flags, steps):
+    path = tmp_path / "run.json"
+    assert main([*train_bands, *flags, "--trace", str(path)]) == 0
+    assert f"trace: {path}\n" in capsys.readouterr().out
+    assert [task.name for task in bf.load_trace(path).tasks].count("cross_entropy") == steps
+
+
+@pytest.mark.parametrize("name", ["run.txt", "missing/run.json"])
+def test_a_trace_that_cannot_be_saved_is_refused_before_training(
+    train_bands, tmp_path, capsys, name
+):
+    with pytest.raises(SystemExit, match="2"):
+        main([*train_bands, "--trace", str(tmp_path / name)])
+    assert name in only_error_line(capsys)

@@ -1,0 +1,72 @@
+"""A run as events of Chrome's Trace Event Format: a device is a process, and a lane a thread."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .analysis import memory_curve, natural_order
+from .dependencies import Edges
+from .records import Run, TaskRecord
+from .text import printable
+
+_Event = dict[str, Any]
+_NO_LANE = "not run"
+
+
+def trace_events(run: Run, edges: Edges) -> Iterator[_Event]:
+    curves = memory_curve(run)
+    lanes = sorted({_lane(task) for task in run.tasks}, key=natural_order)
+    devices = sorted({*curves, *(device for device, _ in lanes)})
+    pids = {device: pid for pid, device in enumerate(devices, 1)}
+    # A thread with the number of a process would pass for its main thread.
+    threads = {
+        lane: {"pid": pids[lane[0]], "tid": tid} for tid, lane in enumerate(lanes, len(pids) + 1)
+    }
+    for device, pid in pids.items():
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": printable(device)}}
+    for (_, lane), thread in threads.items():
+        yield {"ph": "M", "name": "thread_name", **thread, "args": {"name": printable(lane)}}
+
+    labels = {blob.id: printable(blob.label) for blob in run.blobs.values()}
+    anchors: dict[int, _Event] = {}
+    for task in run.tasks:
+        thread = threads[_lane(task)]
+        event = {"name": printable(task.name), "cat": task.kind, **thread}
+        if task.started is None or task.finished is None:
+            event |= {"ph": "i", "s": "t", "ts": _nanoseconds(task.submitted) / 1000}
+        else:
+            start, end = _nanoseconds(task.started), _nanoseconds(task.finished)
+            event |= {"ph": "X", "ts": start / 1000, "dur": (end - start) / 1000}
+            # An arrow binds to the slice around its time, and a slice's ends touch its neighbours.
+            anchors[task.id] = {"ts": (start + end) // 2 / 1000, **thread}
+        yield event | {"args": _details(task, labels)}
+
+    for number, ((earlier, later), hazards) in enumerate(edges.items(), 1):
+        if earlier in anchors and later in anchors:
+            name = ", ".join(f"{kind} {labels[blob]}" for kind, blob in hazards)
+            arrow = {"name": name, "cat": "hazard", "id": number}
+            yield {"ph": "s", **arrow, **anchors[earlier]}
+            yield {"ph": "f", "bp": "e", **arrow, **anchors[later]}
+
+    for device, curve in curves.items():
+        counter = {"ph": "C", "name": "memory", "pid": pids[device]}
+        for time, nbytes in curve:
+            yield {**counter, "ts": _nanoseconds(time) / 1000, "args": {"bytes": nbytes}}
+
+
+def _lane(task: TaskRecord) -> tuple[str, str]:
+    return task.device, task.lane or _NO_LANE
+
+
+def _nanoseconds(seconds: float) -> int:
+    return max(0, round(seconds * 1e9))
+
+
+def _details(task: TaskRecord, labels: dict[int, str]) -> _Event:
+    details: _Event = {"id": task.id, "state": task.state, "source": printable(task.source)}
+    if task.layer:
+        details["layer"] = printable(task.layer)
+    if task.error:
+        details["error"] = printable(task.error)
+    for blob, mode in task.accesses:
+        details.setdefault(f"{mode}s", []).append(labels[blob])
+    return details

@@ -1,0 +1,45 @@
+"""The graph as GraphML. networkx's writer builds the whole tree first, and is ten times slower."""
+
+import functools
+from html import escape
+
+from .dependencies import Edges
+from .records import Run
+from .text import printable
+
+_TEXTS = ("name", "layer", "source", "device", "lane", "kind", "state", "error")
+_TIMES = ("submitted", "ready", "started", "finished", "duration")
+_KEYS = [
+    *(("node", name, "string") for name in (*_TEXTS, "accesses")),
+    *(("node", name, "double") for name in _TIMES),
+    ("edge", "hazards", "string"),
+]
+
+
+def to_graphml(run: Run, edges: Edges) -> str:
+    @functools.cache
+    def escaped(text: str) -> str:
+        return escape(printable(text), quote=False)
+
+    labels = {blob.id: escaped(blob.label) for blob in run.blobs.values()}
+    lines = [
+        '<?xml version="1.0" encoding="UTF-8"?>',
+        '<graphml xmlns="http://graphml.graphdrawing.org/xmlns">',
+        *(
+            f'<key id="{name}" for="{owner}" attr.name="{name}" attr.type="{kind}"/>'
+            for owner, name, kind in _KEYS
+        ),
+        '<graph edgedefault="directed">',
+    ]
+    for task in run.tasks:
+        values = {name: escaped(text) for name in _TEXTS if (text := getattr(task, name))}
+        values |= {name: time for name in _TIMES if (time := getattr(task, name)) is not None}
+        values["accesses"] = "\n".join(f"{mode} {labels[blob]}" for blob, mode in task.accesses)
+        data = "".join(f'<data key="{name}">{value}</data>' for name, value in values.items())
+        lines.append(f'<node id="{task.id}">{data}</node>')
+    for (earlier, later), hazards in edges.items():
+        listed = "\n".join(f"{kind} {labels[blob]}" for kind, blob in hazards)
+        lines.append(
+            f'<edge source="{earlier}" target="{later}"><data key="hazards">{listed}</data></edge>'
+        )
+    return "\n".join([*lines, "</graph>", "</graphml>", ""])

@@ -1,0 +1,86 @@
+"""The `.json` file: trace events for other viewers, and beside them the run itself, for us.
+
+The text goes through the standard library's `json`, since msgspec's refuses lone surrogates.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from .chrome import trace_events
+from .dependencies import Edges
+from .records import Run
+from .text import printable
+
+VERSION = 1  # raise it with any change to the records
+_LONGEST_RUN = 1e9  # seconds
+
+
+class _Contents(msgspec.Struct):
+    version: int
+    run: object = None  # its form depends on the version
+
+
+class _File(msgspec.Struct):
+    blobflow: _Contents
+
+
+def to_json(run: Run, edges: Edges) -> str:
+    # The events come first, for readers that stop at the first key that they do not know.
+    document = {
+        "traceEvents": list(trace_events(run, edges)),
+        "displayTimeUnit": "ns",
+        "blobflow": {"version": VERSION, "run": msgspec.to_builtins(run, str_keys=True)},
+    }
+    return json.dumps(document, separators=(",", ":"), allow_nan=False)
+
+
+def load(path: Path) -> Run:
+    def refusal(problem: str) -> ValueError:
+        return ValueError(printable(f"{path} {problem}"))
+
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise refusal(f"is cut short, damaged or not a .json trace: {error}") from None
+    try:
+        contents = msgspec.convert(document, _File).blobflow
+    except ValueError:
+        raise refusal("is JSON, but not a trace that blobflow saved") from None
+    if contents.version != VERSION:
+        remedy = "upgrade blobflow" if contents.version > VERSION else "it is damaged"
+        raise refusal(
+            f"has the trace format {contents.version}, but this blobflow reads {VERSION}: {remedy}"
+        )
+    try:
+        run = msgspec.convert(contents.run, Run, str_keys=True)
+        _check(run)
+    except ValueError as error:
+        raise refusal(f"is a damaged trace: {error}") from None
+    return run
+
+
+def _check(run: Run) -> None:
+    """What the analysis relies on, beyond the types."""
+    if run.dropped < 0:
+        raise ValueError(f"it claims {run.dropped} dropped tasks")
+    if len({task.id for task in run.tasks}) != len(run.tasks):
+        raise ValueError("two tasks have the same id")
+    for key, blob in run.blobs.items():
+        if key != blob.id or not 0 <= blob.nbytes < 2**63:
+            raise ValueError(f"Blob {key} has an impossible id or size")
+        if not _are_times(blob.allocated, blob.freed):
+            raise ValueError(f"Blob {key} has impossible times")
+    for task in run.tasks:
+        if not _are_times(task.submitted, task.ready, task.started, task.finished):
+            raise ValueError(f"task {task.id} has impossible times")
+        if task.duration < 0:
+            raise ValueError(f"task {task.id} ends before it starts")
+        for blob_id, _ in task.accesses:
+            if blob_id not in run.blobs:
+                raise ValueError(f"task {task.id} uses Blob {blob_id}, which is missing")
+
+
+def _are_times(*times: float | None) -> bool:
+    return all(time is None or abs(time) < _LONGEST_RUN for time in times)  # false for NaN too
