@@ -59,27 +59,29 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def context(browser):
-    return browser.new_context(viewport={"width": 1400, "height": 800}, offline=True)
+def tab(browser):
+    """One for all tests, since each new one starts a process."""
+    page, complaints = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True), []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error.stack))
+    page.on("request", lambda sent: sent.url.endswith("/trace.html") or complaints.append(sent.url))
+    return page, complaints
 
 
 @pytest.fixture
-def show(context, tmp_path):
-    page, path, complaints = context.new_page(), tmp_path / "trace.html", []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(error.stack))
-    page.on("request", lambda sent: sent.url == path.as_uri() or complaints.append(sent.url))
+def show(tab, tmp_path):
+    page, complaints = tab
+    complaints.clear()
+    path = tmp_path / "trace.html"
 
     def show(run, export=render):
         path.write_text(export(run), encoding="utf-8")
         page.goto(path.as_uri())
-        page.frames[-1].wait_for_selector("#details > *")
-        page.frames[-1].wait_for_selector("#loading", state="detached")
+        ask(page.frames[-1], "null")
         return page
 
     yield show
     painted(page)
-    page.close()
     assert complaints == []
 
 
@@ -166,7 +168,9 @@ def test_search_covers_names_layers_blobs_and_lines(show):
         assert titles(page, ":not(.dimmed)") == found
         assert page.inner_text("#matches") == f"{len(found)} found"
 
-    page.fill("#search", "block")
+    page.keyboard.press("Escape")
+    page.click("#timeline", position={"x": 5, "y": 5})
+    page.keyboard.type("/block")
     visited = []
     for button in ("#next", "#next", "#previous", "#previous", "#next"):
         page.dispatch_event(button, "click")
@@ -227,7 +231,7 @@ def test_opens_on_the_failure_and_marks_what_did_not_run(show):
             [
                 task(1, "divide", 0, 1, overwrites=[0], state="failed", error="ZeroDivisionError"),
                 unrun(2, "scale", "skipped", reads=[0], overwrites=[1]),
-                unrun(3, "report", "skipped", reads=[1]),
+                task(3, "report", 3, 3.001, reads=[1], state="skipped"),
                 unrun(4, "spare", "cancelled"),
                 task(5, "stuck", 5, None, overwrites=[2], state="pending"),
                 unrun(6, "behind", "pending", reads=[2]),
@@ -272,9 +276,18 @@ def test_an_empty_trace(show):
     assert "no tasks" in find(page, "anything")
 
 
+def test_a_dense_graph_says_that_it_hides_edges(show):
+    producers = [task(n, "make", 0, 1, n, overwrites=[n], layer="a") for n in range(30)]
+    consumers = [task(30 + n, "use", 1, 2, n, reads=range(30), layer="b") for n in range(30)]
+    page = show(run_of(producers + consumers))
+    drawn = page.locator(".edge").count()
+    assert drawn < 900
+    assert f"{900 - drawn} edges hidden" in page.inner_text("#graph-size")
+
+
 def test_100_000_tasks(show):
     tasks = [
-        task(n, f"step {n}", n // 8, n // 8 + 0.9, n % 8, reads=[8], overwrites=[n % 8])
+        task(n, f"step {n}", n // 8, n // 8 + 0.9, n % 8, reads=[n % 8], overwrites=[n % 8])
         for n in range(100_000)
     ]
     page = show(run_of(tasks))

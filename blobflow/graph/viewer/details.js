@@ -66,7 +66,8 @@ class Details {
 
   heading(...title) {
     const onclick = () => this.view.select(null);
-    return html("h2", {}, html("span", {}, title), html("button", { title: "Close", onclick }, "✕"));
+    const close = html("button", { title: "Close", onclick }, "✕");
+    return html("h2", {}, html("span", {}, title), close);
   }
 
   facts(entries) {
@@ -77,7 +78,7 @@ class Details {
   longest(title, tasks) {
     const { duration, ran } = this.trace;
     const sorted = tasks.filter(ran).sort((a, b) => duration(b) - duration(a));
-    return this.section(title, sorted, (task) => this.taskRow(task), 6);
+    return this.section(title, sorted, (task) => this.taskRow(task));
   }
 
   problems(tasks) {
@@ -167,10 +168,10 @@ class Details {
         Source: html("code", {}, trace.source(task)),
         Layer: trace.layer(task),
         Lane: present([trace.device(task), trace.lane(task)]).join(" · "),
-        Duration: at("started") && at("finished") && duration(trace.duration(task)),
+        Duration: trace.ran(task) && at("finished") && duration(trace.duration(task)),
         Submitted: at("submitted"),
         Ready: at("ready"),
-        Started: at("started"),
+        Started: trace.ran(task) && at("started"),
         Finished: at("finished"),
       }),
       this.section("Blobs", trace.accessesOf(task), access),

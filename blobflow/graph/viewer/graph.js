@@ -1,7 +1,15 @@
 // The dependency graph: dagre places the folds, and SVG draws them.
 
-const NODE = { width: 138, height: 38 };
-const READABLE_SCALE = 0.8;
+const NODE = { width: 148, height: 40 };
+const READABLE_SCALE = 0.95;
+const MOST_EDGES = 600; // dagre takes seconds over thousands
+
+// Keeps the critical path, and each node's latest few dependencies.
+function thinned(edges) {
+  const incoming = Map.groupBy(edges, (edge) => edge.to);
+  const most = Math.floor(MOST_EDGES / incoming.size);
+  return [...incoming.values()].flatMap((some) => some.filter((e, at) => at < most || e.critical));
+}
 
 class GraphPane {
   x = 0;
@@ -15,6 +23,7 @@ class GraphPane {
     this.folding.openFirstLevels();
     this.layOut();
     this.showFirst();
+    this.followResizes();
     attachGestures(this.element, this);
     $("fold-all").onclick = () => {
       this.folding.close(this.folding.root);
@@ -25,14 +34,27 @@ class GraphPane {
     view.on("emphasise", () => this.mark());
   }
 
+  // A notebook may load the page before it has any size.
+  followResizes() {
+    let { clientWidth: width, clientHeight: height } = this.element;
+    new ResizeObserver(() => {
+      const { clientWidth, clientHeight } = this.element;
+      if (!clientWidth) return;
+      if (width) this.pan((clientWidth - width) / 2, (clientHeight - height) / 2);
+      else this.showFirst();
+      [width, height] = [clientWidth, clientHeight];
+    }).observe(this.element.parentElement);
+  }
+
   layOut() {
     this.nodes = this.folding.visible();
-    const edges = this.folding.edges(this.nodes);
+    const all = this.folding.edges(this.nodes);
+    const edges = all.length > MOST_EDGES ? thinned(all) : all;
     const layout = new dagre.graphlib.Graph();
-    layout.setGraph({ rankdir: "LR", nodesep: 12, ranksep: 34, edgesep: 6 });
+    layout.setGraph({ rankdir: "LR", nodesep: 18, ranksep: 36, edgesep: 6 });
     this.nodes.forEach((_, index) => layout.setNode(String(index), { ...NODE }));
     // Heavy edges are kept short and straight.
-    for (const { from, to, critical } of edges) {
+    for (const { from, to, critical } of edges.toReversed()) {
       layout.setEdge(String(from), String(to), { weight: critical ? 4 : 1 });
     }
     if (this.nodes.length) dagre.layout(layout);
@@ -43,18 +65,19 @@ class GraphPane {
       fold.element = this.drawNode(fold, index);
     });
     this.scene.replaceChildren(
-      ...edges.map((edge) => this.drawEdge(edge, layout.edge(`${edge.from}`, `${edge.to}`).points)),
+      ...edges.map((edge) => this.drawEdge(edge, layout.edge(`${edge.from}`, `${edge.to}`))),
       ...this.nodes.map((fold) => fold.element),
     );
     $("graph-size").textContent =
-      `${counted(this.trace.count, "task")} in ${counted(this.nodes.length, "node")}`;
+      `${counted(this.trace.count, "task")} in ${counted(this.nodes.length, "node")}` +
+      (edges.length < all.length ? `, ${counted(all.length - edges.length, "edge")} hidden` : "");
     this.mark();
   }
 
-  drawEdge({ from, to, data, critical }, points) {
+  drawEdge({ from, to, data, critical }, { points }) {
     const [start, end] = [this.nodes[from], this.nodes[to]];
     const half = NODE.width / 2;
-    // dagre's points alternate between gaps and columns. Columns are crossed level, gaps in a curve.
+    // dagre's points lie in gaps and columns by turns. Columns are crossed level, gaps in a curve.
     const columns = points.slice(1, -1).filter((_, index) => index % 2);
     let path = `M${start.x + half},${start.y}`;
     let last = start;
@@ -84,7 +107,8 @@ class GraphPane {
       critical ||= trace.isCritical[task];
     }
     const time = timeByColour.reduce((a, b) => a + b);
-    const colour = time ? timeByColour.indexOf(Math.max(...timeByColour)) : view.colourOf[fold.from];
+    const costliest = timeByColour.indexOf(Math.max(...timeByColour));
+    const colour = time ? costliest : view.colourOf[fold.from];
     const state = Object.keys(STATE_MARKS).find((name) => states.has(name));
     const folded = fold.size > 1;
     const named = folded && fold.layer && !fold.parts && fold.depth > fold.parent.depth;
@@ -93,7 +117,8 @@ class GraphPane {
     fold.caption = present([folded ? counted(fold.size, "task") : fold.layer, cost]).join(" · ");
     const text = (kind, content, y, font, keepEnd) => {
       this.ruler.font = `${font} ${getComputedStyle(this.element).fontFamily}`;
-      return svg("text", { class: kind, x: 11, y }, fitted(this.ruler, content, width - 19, keepEnd));
+      const shown = fitted(this.ruler, content, width - 19, keepEnd);
+      return svg("text", { class: kind, x: 11, y }, shown);
     };
     const badge = (kind, sign, x, y) =>
       svg(
@@ -113,15 +138,17 @@ class GraphPane {
       folded && svg("rect", { class: "card under", x: 3, y: 3, width, height, rx: 6 }),
       svg("rect", { class: "card", width, height, rx: 6 }),
       svg("rect", { class: "stripe", x: 4, y: 6, width: 3, height: height - 12, rx: 1.5 }),
-      text("title", fold.title, 16, "600 11.5px", named),
-      text("caption", fold.caption, 30, "10px", true),
+      text("title", fold.title, 17, "600 11.5px", named),
+      text("caption", fold.caption, 31, "10px", true),
       state && badge("state", STATE_MARKS[state], width - 18, 0),
       folded && badge("unfold", "+", width - 1, 1),
       fold.parent !== this.folding.root && badge("fold", "−", 1, 1),
     );
   }
 
-  runTitle({ from, to }) {
+  runTitle({ from, to, size }) {
+    const { id } = this.trace.tasks;
+    if (size >= 100) return `#${id[from]} … #${id[to - 1]}`;
     const label = (task) => this.trace.layer(task) || this.trace.name(task);
     return [...new Set([label(from), label(to - 1)])].join(" … ");
   }
@@ -157,7 +184,8 @@ class GraphPane {
     const node = this.nodeOf(task);
     const { clientWidth, clientHeight } = this.element;
     const [x, y] = [this.x + node.x * this.scale, this.y + node.y * this.scale];
-    const inside = x > 80 && x < clientWidth - 80 && y > 30 && y < clientHeight - 30;
+    const margin = (NODE.width / 2) * this.scale;
+    const inside = x > margin && x < clientWidth - margin && y > 30 && y < clientHeight - 30;
     if (changed || !inside || this.scale < 0.5) {
       this.centre(node.x, node.y, Math.max(this.scale, READABLE_SCALE));
     }

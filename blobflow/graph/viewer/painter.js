@@ -59,7 +59,8 @@ class TimelinePainter {
 
   text(text, colour, x, y, { room = 200, align = "left", weight } = {}) {
     const { pen } = this;
-    Object.assign(pen, { fillStyle: this.colour(colour), font: this.font(weight), textAlign: align });
+    pen.fillStyle = this.colour(colour);
+    Object.assign(pen, { font: this.font(weight), textAlign: align });
     pen.fillText(fitted(pen, text, room), x, y + 0.5);
   }
 
@@ -133,7 +134,8 @@ class TimelinePainter {
   barLabel(task, x, width, y) {
     const left = Math.max(x, GUTTER) + 4;
     const label = [this.trace.name(task), width > 150 && this.trace.layer(task)];
-    this.text(present(label).join(" · "), "on-bar", left, y, { room: x + width - left - 3 });
+    const colour = this.trace.state(task) === "failed" ? "panel" : "on-bar";
+    this.text(present(label).join(" · "), colour, left, y, { room: x + width - left - 3 });
   }
 
   stateMarks(row) {
@@ -143,7 +145,7 @@ class TimelinePainter {
     const lastX = {};
     timeline.visit(row, GUTTER - 8, timeline.width + 8, (task) => {
       const state = trace.state(task);
-      const x = timeline.xOf(trace.to[task]);
+      const x = Math.max(timeline.xOf(trace.from[task]), timeline.xOf(trace.to[task]) - 11);
       if ((state === "done" && row.ran) || x - lastX[state] < 5) return;
       lastX[state] = x;
       pen.globalAlpha = (this.view.emphasis?.[task] ?? 1) ? 1 : DIMMED;
@@ -186,9 +188,8 @@ class TimelinePainter {
     pen.strokeStyle = pen.fillStyle = this.colour(colour);
     pen.lineWidth = 1.25;
     pen.setLineDash(hazards.some(({ kind }) => kind === "RAW") ? [] : [4, 3]);
-    pen.stroke(
-      new Path2D(`M${x1},${y1}C${x1 + bend},${y1 - lift} ${x2 - bend},${y2 - lift} ${x2 - 3},${y2}`),
-    );
+    const handles = `${x1 + bend},${y1 - lift} ${x2 - bend},${y2 - lift}`;
+    pen.stroke(new Path2D(`M${x1},${y1}C${handles} ${x2 - 3},${y2}`));
     pen.setLineDash([]);
     pen.fill(new Path2D(`M${x2},${y2}l-6,-3.5v7z`));
     pen.fill(new Path2D(`M${x1 - 2},${y1}a2,2 0 1 0 4,0a2,2 0 1 0 -4,0`));
@@ -198,7 +199,7 @@ class TimelinePainter {
     const { timeline, trace, pen } = this;
     const { floor, height, width } = timeline;
     const peak = Math.max(...trace.memory.map((curve) => curve.peak));
-    const yOf = (size) => height - 1 - (size / peak) * (MEMORY_HEIGHT - 9);
+    const yOf = (size) => height - 1 - (size / peak) * (timeline.memoryHeight - 12);
     this.box("line", 0, floor, width, 1);
     this.text("memory", "text", 12, floor + 13, { weight: 600 });
     trace.memory.forEach((curve, index) => {
@@ -211,7 +212,8 @@ class TimelinePainter {
         pen.beginPath();
         pen.moveTo(GUTTER - 2, height + 2);
         const { times, sizes } = curve;
-        let at = bisect(times.length, (point) => times[point] > timeline.timeAt(GUTTER - 2));
+        const start = Math.max(0, timeline.timeAt(GUTTER - 2));
+        let at = bisect(times.length, (point) => times[point] > start);
         for (let x = GUTTER - 2; x <= width + 2; x++) {
           // The highest level within the pixel, so that no peak is lost.
           let level = sizes[at - 1] ?? 0;

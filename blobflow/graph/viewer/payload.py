@@ -12,11 +12,14 @@ from ..summary import Summary
 
 # Tasks of one family share a colour. Any other name is its own family, less a trailing number.
 _FAMILIES = {
-    "convolution gradient": r"conv(_transpose)?2d.*(grad|backward).*",
+    "convolution data gradient": r"conv(_transpose)?2d.* data gradient",
+    "convolution filter gradient": r"conv(_transpose)?2d.* filter gradient",
     "convolution": r"conv(_transpose)?2d.*",
     "normalization": r"(batch|layer|group|rms)_norm.*",
     "pooling": r"\w*pool2d.*",
     "matrix product": r"(matmul|linear)\b.*",
+    "dropout": r"dropout.*",
+    "copy": r"copy\b.*",
     "optimizer": r"(sgd|adamw?)\b.*",
 }
 
@@ -79,7 +82,7 @@ def _summary(summary: Summary) -> dict[str, object]:
             "of the time. Look at the Python between submissions, or replay it with bf.capture."
         )
     if failure := summary.first_failure:
-        advice.insert(0, f"The first failure is that of {text.describe(failure)}.")
+        advice.insert(0, f"The first task to fail was {text.describe(failure)}.")
     return {
         "wall": _ns(summary.wall),
         "work": _ns(summary.work),

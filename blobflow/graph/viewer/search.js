@@ -9,7 +9,9 @@ class Search {
       const query = this.box.value;
       this.show(query, query.trim() ? trace.matching(query) : null);
     };
-    this.box.onkeydown = (event) => event.key === "Enter" && this.step(event.shiftKey ? -1 : 1);
+    this.box.onkeydown = (event) => {
+      if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);
+    };
     $("next").onclick = () => this.step(1);
     $("previous").onclick = () => this.step(-1);
     this.toggle.onclick = () =>

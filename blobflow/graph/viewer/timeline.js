@@ -3,8 +3,7 @@
 const GUTTER = 150;
 const AXIS_HEIGHT = 26;
 const HEADING_HEIGHT = 20;
-const MEMORY_HEIGHT = 54;
-const LANE_HEIGHT = { least: 15, most: 30 };
+const LANE_HEIGHT = { least: 15, most: 34 };
 
 class Timeline {
   scroll = 0;
@@ -44,7 +43,7 @@ class Timeline {
       row.busy = row.tasks.reduce((sum, task) => sum + trace.duration(task), 0);
     }
     this.headings = this.rows.filter((row) => row.heading).length;
-    this.memoryHeight = trace.memory.length ? MEMORY_HEIGHT : 0;
+    this.memoryHeight = trace.memory.length && clamp(26 + 14 * trace.memory.length, 56, 152);
     this.canvas.style.height = `${this.heightWith(LANE_HEIGHT.most)}px`;
   }
 
@@ -103,6 +102,7 @@ class Timeline {
   }
 
   zoom(factor, x) {
+    if (x < GUTTER && this.overflow) return this.pan(0, 200 * Math.log(factor)); // over the labels
     const anchor = this.timeAt(Math.max(x, GUTTER));
     const span = this.limited(this.span / factor);
     this.show(anchor - ((anchor - this.left) * span) / this.span, span);
@@ -164,7 +164,8 @@ class Timeline {
     const task = this.taskAt(x, y);
     this.canvas.style.cursor = task === null ? "" : "pointer";
     if (task !== null) {
-      const outcome = trace.state(task) === "done" ? duration(trace.duration(task)) : trace.state(task);
+      const state = trace.state(task);
+      const outcome = state === "done" ? duration(trace.duration(task)) : state;
       showTooltip(event, trace.name(task), trace.layer(task), outcome);
     } else if (y > this.floor && x > GUTTER) {
       const time = Math.max(0, this.timeAt(x));

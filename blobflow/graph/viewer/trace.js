@@ -37,7 +37,7 @@ class Trace {
     // Where the timeline puts each task: one that never ran is a point, a running one has no end.
     this.from = Float64Array.from(this.all, (t) => started[t] ?? finished[t] ?? submitted[t]);
     this.end = this.from.reduce((end, from, t) => Math.max(end, from, finished[t] ?? 0), 0);
-    this.to = this.from.map((from, t) => finished[t] ?? (this.ran(t) ? this.end : from));
+    this.to = this.from.map((from, t) => (this.ran(t) ? (finished[t] ?? this.end) : from));
     this.begin = this.from.reduce((a, b) => Math.min(a, b), this.end);
     this.arrangeLanes();
   }
@@ -49,7 +49,9 @@ class Trace {
   lane = (task) => textAt(this.tasks.lane, task);
   state = (task) => textAt(this.tasks.state, task);
   error = (task) => textAt(this.tasks.error, task);
-  ran = (task) => this.tasks.started[task] !== null;
+  // A worker also picks up the tasks that it then skips.
+  ran = (task) =>
+    this.tasks.started[task] !== null && !["skipped", "cancelled"].includes(this.state(task));
   duration = (task) => (this.ran(task) ? this.to[task] - this.from[task] : 0);
   blobLabel = (blob) => textAt(this.blobs.label, blob);
 

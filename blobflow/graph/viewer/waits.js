@@ -45,7 +45,7 @@ function explainSkip(trace, task) {
   while (link && trace.state(link.task) === "skipped") {
     link = trace.dependencies(link.task).find(spreads);
   }
-  return link
-    ? { text: "It was skipped because of this task:", blame: link, hint: trace.error(link.task) }
-    : { text: "It was skipped because of a failure from before the trace." };
+  if (!link) return { text: "It was skipped because of a failure from before the trace." };
+  const hint = !trace.error(task) && trace.error(link.task);
+  return { text: "It was skipped because of this task:", blame: link, hint };
 }
