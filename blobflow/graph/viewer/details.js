@@ -138,7 +138,8 @@ class Details {
       const blob = trace.accesses.blob[row];
       const label = trace.blobLabel(blob);
       const mode = html("abbr", {}, textAt(trace.accesses.mode, row));
-      const size = bytes(trace.blobs.nbytes[blob]);
+      const nbytes = trace.blobs.nbytes[blob]; // 0 for a temporary in a replay's arena
+      const size = nbytes > 0 && bytes(nbytes);
       const users = () => {
         const mask = new Uint8Array(trace.count);
         trace.accesses.blob.forEach((b, at) => (mask[trace.accesses.task[at]] |= b === blob));
