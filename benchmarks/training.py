@@ -64,7 +64,8 @@ def compare(case: Case, compiled: bool) -> dict[str, Any]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(RUNS):  # in turn, so that a drift of the machine is shared
         for name, contender in contenders.items():
-            times[name].append(_milliseconds(_warmed(contender)))
+            _milliseconds(contender)  # the last contender has left the host's caches cold
+            times[name].append(_milliseconds(contender))
     setting = (
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
         f"cuDNN {torch.backends.cudnn.version()}, CuPy {cupy.__version__}"

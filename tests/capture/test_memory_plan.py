@@ -39,3 +39,11 @@ def test_a_chain_needs_two_places_and_no_further_edges():
     tenants = [Tenant(512, 0, 0b11 << step) for step in range(9)]
     assert plan(waits, tenants) == [[]] * 10
     assert {tenant.offset for tenant in tenants} == {0, 512}
+
+
+@pytest.mark.parametrize(("nbytes", "places"), [(1 << 10, 10), (100 << 20, 1)])
+def test_independent_steps_take_turns_with_memory_only_if_it_is_large(nbytes, places):
+    tenants = [Tenant(nbytes, 0, 1 << step) for step in range(10)]
+    further = plan([0] * 10, tenants)
+    assert len({tenant.offset for tenant in tenants}) == places
+    assert sum(map(len, further)) == 10 - places

@@ -3,6 +3,7 @@
 The hazards alone would allow little sharing in backward: nothing waits for a filter gradient
 until the update, so nothing could follow its inputs. The plan therefore lets a task lag at most
 LAG steps behind the recorded order before its memory is wanted, and adds the edges that say so.
+Where lagging would raise the peak by much, as large workspaces do, it allows less.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 from .ordering import Graph
 
 LAG = 24
+SPARE_SHARE, SPARE_BYTES = 0.1, 32 << 20  # what lagging may add to the least possible peak
 ALIGNMENT = 512
 
 
@@ -30,6 +32,10 @@ class Tenant:
         return (self.users & -self.users).bit_length() - 1
 
     @property
+    def last(self) -> int:
+        return self.users.bit_length() - 1
+
+    @property
     def size(self) -> int:
         return -(-max(self.nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
@@ -40,7 +46,7 @@ def plan(waits: Sequence[int], tenants: Sequence[Tenant]) -> list[list[int]]:
     evicted = [0] * len(waits)
     for arena in {tenant.arena for tenant in tenants}:
         own = [tenant for tenant in tenants if tenant.arena == arena]
-        _pack(own, [_last_step(tenant, natural) for tenant in own])
+        _pack(own, _affordable(own, [_last_step(tenant, natural) for tenant in own]))
         _find_evictions(own, evicted)
     planned = Graph()
     return [
@@ -51,11 +57,27 @@ def plan(waits: Sequence[int], tenants: Sequence[Tenant]) -> list[list[int]]:
 
 def _last_step(tenant: Tenant, graph: Graph) -> int:
     """The last step, within LAG of its last user, that may run beside one of its users."""
-    last = tenant.users.bit_length() - 1
+    last = tenant.last
     for step in range(min(last + LAG, len(graph.ancestors) - 1), last, -1):
         if tenant.users & ~graph.ancestors[step]:
             return step
     return last
+
+
+def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int]) -> list[int]:
+    """The `wanted` last steps, each cut short where it would pass the budget. Small ones first."""
+    alive = np.zeros(max(wanted) + 1, np.int64)
+    for tenant in tenants:
+        alive[tenant.first : tenant.last + 1] += tenant.size
+    budget = alive.max() * (1 + SPARE_SHARE) + SPARE_BYTES
+    granted = list(wanted)
+    for index in sorted(range(len(tenants)), key=lambda index: tenants[index].size):
+        tenant = tenants[index]
+        lag = alive[tenant.last + 1 : wanted[index] + 1]
+        steps = int(np.append(lag + tenant.size > budget, True).argmax())
+        lag[:steps] += tenant.size
+        granted[index] = tenant.last + steps
+    return granted
 
 
 def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
