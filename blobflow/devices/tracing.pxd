@@ -15,4 +15,4 @@ cdef class Sink:
 
 
 cpdef int begin(Task task, graph) except -1
-cpdef list notes_of(dict accesses, double now)
+cpdef tuple notes_of(dict accesses, double now)

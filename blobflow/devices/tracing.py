@@ -5,16 +5,20 @@ from __future__ import annotations
 from time import perf_counter
 from typing import Any
 
+import cython
+
 from ..scheduler import engine
 from ..scheduler.record import Record
 from ..scheduler.task import Task
 from .storage import Storage
 
 Accesses = dict[Any, int]
-Notes = list[tuple["BlobNote", int]]
+Notes = tuple[Any, ...]  # a BlobNote and its mode, then the next: one object a task
 Seconds = float
 
 
+@cython.no_gc
+@cython.cclass
 class BlobNote:
     """What a trace knows of a Blob. Times are 0 until they have happened."""
 
@@ -67,7 +71,7 @@ def begin(task: Task, graph: Any) -> int:
 def notes_of(accesses: Accesses, now: Seconds) -> Notes:
     storage: Storage
     note: BlobNote
-    notes = []
+    notes: list[Any] = []
     for storage, mode in accesses.items():
         if storage.note is None:
             note = storage.note = BlobNote.__new__(BlobNote)
@@ -78,5 +82,6 @@ def notes_of(accesses: Accesses, now: Seconds) -> Notes:
         note.name = storage.name
         if storage.block is not None and not note.seen_with_memory:
             note.seen_with_memory = now
-        notes.append((note, mode))
-    return notes
+        notes.append(note)
+        notes.append(mode)
+    return tuple(notes)

@@ -103,7 +103,7 @@ class _Builder:
             self._device(record.queue),
             lane,
             "copy" if record.role else "compute",
-            self._accesses(record.accesses, record.submitted, started, finished),
+            self._accesses(_pairs(record.accesses), record.submitted, started, finished),
             record.state if task is None else "pending",
             record.error,
             submitted or 0.0,
@@ -123,12 +123,12 @@ class _Builder:
         starts = [max((ends[parent] for parent in step.parents), default=begin) for step in steps]
         lanes = _lanes_for(starts, ends)
         # The caller's own inputs and results are known only to the task as a whole.
-        inside = {note for step in steps for note, _ in step.accesses}
-        outside = [access for access in record.accesses if access[0] not in inside]
+        inside = {note for step in steps for note in step.accesses[::2]}
+        outside = [access for access in _pairs(record.accesses) if access[0] not in inside]
         extra = {len(steps) - 1: [access for access in outside if access[1] != READ]}
         extra[0] = extra.get(0, []) + [access for access in outside if access[1] == READ]
         for index, step in enumerate(steps):
-            accesses = (*step.accesses, *extra.get(index, ()))
+            accesses = (*_pairs(step.accesses), *extra.get(index, ()))
             started, finished = starts[index], max(ends[index], starts[index])
             yield replace(
                 whole,
@@ -177,6 +177,10 @@ class _Builder:
             count = self.namesakes[queue.name]
             self.devices[queue] = queue.name if count == 1 else f"{queue.name} ({count})"
         return self.devices[queue]
+
+
+def _pairs(notes: Any) -> list[tuple[Any, int]]:
+    return list(zip(notes[::2], notes[1::2], strict=True))
 
 
 @functools.cache

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import cython
 
+
+@cython.no_gc  # or the collector would go over a long trace again and again
+@cython.cclass
 class Record:
     id: int
     task: Any  # until it has completed
