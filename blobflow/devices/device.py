@@ -26,6 +26,7 @@ from .blob import Blob, new_blob
 from .context import Context
 from .launcher import Launcher
 from .memory import Pool
+from .put_off import submit_all_put_off, submit_put_off_readers
 from .storage import Storage, new_storage
 from .tracing import begin, sinks
 
@@ -292,28 +293,6 @@ def _declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
         declare(task, storage, mode)
         task.owners.append(blob.lease)  # type: ignore[union-attr]
     return 0
-
-
-def submit_put_off_readers(storage: Storage) -> None:
-    """Work that was put off must read what the Blob held when it was asked for."""
-    references, storage.before_write = storage.before_write, None
-    for reference in references or ():
-        if (work := reference()) is not None:
-            work.submit()
-
-
-def submit_put_off_readers_of(storages: list[Storage]) -> None:
-    storage: Storage
-    for storage in storages:
-        if storage.before_write is not None:
-            submit_put_off_readers(storage)
-
-
-def submit_all_put_off() -> None:
-    for reference in this_thread().put_off.copy():
-        work = reference()
-        if work is not None and work.device._queue.fatal is None and not work.device.closed:
-            work.submit()
 
 
 def _name_of(fn: Any) -> Any:

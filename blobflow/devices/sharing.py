@@ -8,8 +8,9 @@ import numpy as np
 
 from ..scheduler import waiting
 from .blob import Blob, new_blob
-from .device import Device, submit_put_off_readers
+from .device import Device
 from .memory import Block, Geometry, host_array
+from .put_off import submit_put_off_readers
 from .storage import new_storage
 
 # Kernels take a Blob to start on this many bytes.

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..devices import tracing
 from ..devices.arguments import as_count
-from ..devices.device import submit_all_put_off
+from ..devices.put_off import submit_all_put_off
 from ..devices.storage import next_serial
 from ..scheduler import waiting
 from ..scheduler.errors import DeviceUnavailableError, UsageError

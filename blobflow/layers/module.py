@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..devices.device import submit_put_off_readers
+from ..devices.put_off import submit_put_off_readers
 from ..devices.tracing import sinks
 from ..ops.core import movement
 from ..ops.core.base import REPLACED_TAG

@@ -329,3 +329,16 @@ def test_a_task_that_cannot_join_a_graph_is_named_and_still_runs(make_device):
         step()
     double = bf.capture(lambda: total * 2)
     assert [double().item() for _ in range(3)] == [4] * 3
+
+
+@pytest.mark.gpu
+def test_thousands_of_replays_ahead_of_the_gpu_each_get_their_own_arguments(make_device):
+    from blobflow.devices.cuda_stream import delay
+
+    device = make_device("cuda")
+    values, scale = bf.arange(2600, device=device), bf.tensor(2, device)
+    step = bf.capture(lambda x: x * scale)
+    results = [step(values[index]) for index in range(3)]
+    device.exec(lambda ctx: delay(0.5), writes=[scale])
+    results += [step(values[index]) for index in range(3, 2600)]
+    assert [result.item() for result in results] == list(range(0, 5200, 2))

@@ -11,7 +11,8 @@ from ...scheduler.origins import user_origin
 from ...scheduler.terms import OVERWRITE, READ
 from ..blob import Blob
 from ..context import Context
-from ..device import Device, submit_put_off_readers_of
+from ..device import Device
+from ..put_off import submit_put_off_readers_of
 from ..storage import Storage
 from .recorder import Step
 

@@ -13,7 +13,8 @@ from ...scheduler.origins import Origin, locate
 from ...scheduler.task import Resource, Task
 from ...scheduler.terms import OVERWRITE, READ
 from ...scheduler.threads import this_thread
-from ..device import Device, submit_all_put_off
+from ..device import Device
+from ..put_off import submit_all_put_off
 from ..storage import Storage, next_serial
 
 # Planning memory takes time and space that grow with the square of the number of tasks.
