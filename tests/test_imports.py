@@ -54,7 +54,8 @@ def test_imports_run_one_way(part):
 
 def test_the_scheduler_needs_only_the_standard_library():
     packages = {name.partition(".")[0] for _, name in imports_under("scheduler")}
-    assert packages - sys.stdlib_module_names == {"blobflow"}
+    # `import cython` is for the compiler, and leaves nothing in the built module.
+    assert packages - sys.stdlib_module_names == {"blobflow", "cython"}
 
 
 def test_importing_blobflow_loads_neither_cupy_nor_networkx():
