@@ -1,6 +1,6 @@
 """blobflow: an asynchronous device scheduler with dependency-tracked execution."""
 
-from . import layers, ops, train
+from . import layers, ops, testing, train
 from .devices.blob import Blob
 from .devices.context import Context
 from .devices.cpu import CPU
@@ -82,6 +82,7 @@ __all__ = [
     "set_precision",
     "softmax",
     "tensor",
+    "testing",
     "trace",
     "train",
     "uint8",

@@ -1,0 +1,81 @@
+"""A program's results as host values, and the first place where two of them differ."""
+
+from __future__ import annotations
+
+import numbers
+import reprlib
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ..devices.blob import Blob
+from ..ops import Tensor
+from ..scheduler.task import Task
+
+
+def on_host(value: Any, path: str = "result") -> Any:
+    """A snapshot, since the program's next run may change a container that it returned."""
+    if isinstance(value, Blob | Tensor):
+        return value.numpy()
+    if isinstance(value, Task):
+        return on_host(value.result(), path)
+    if isinstance(value, np.ndarray):
+        return on_host(value.tolist(), path) if value.dtype.hasobject else value.copy()
+    if isinstance(value, dict):
+        return {key: on_host(item, f"{path}[{key!r}]") for key, item in value.items()}
+    if isinstance(value, list | tuple | deque):
+        items = [on_host(item, f"{path}[{index}]") for index, item in enumerate(value)]
+        return getattr(value, "_make", tuple)(items) if isinstance(value, tuple) else items
+    if value is None or isinstance(value, numbers.Number | np.generic | str | bytes):
+        return value
+    raise TypeError(
+        f"{path} has type {type(value).__name__}, which explore cannot compare. Return Blobs, "
+        "Tensors, Tasks, arrays, numbers or strings, in tuples, lists and dicts."
+    )
+
+
+def difference(expected: Any, found: Any, path: str = "result") -> str | None:
+    """In words, where two results of `on_host` differ; None if they have the same bits."""
+    if type(expected) is not type(found):
+        return _instead(path, expected, found)
+    if isinstance(expected, np.ndarray):
+        return _array_difference(expected, found, path)
+    if isinstance(expected, dict):
+        if expected.keys() != found.keys():
+            return _instead(f"{path}.keys()", list(expected), list(found))
+        keys = list(expected)
+    elif isinstance(expected, list | tuple):
+        if len(expected) != len(found):
+            return _instead(f"len({path})", len(expected), len(found))
+        keys = list(range(len(expected)))
+    elif isinstance(expected, float | complex | np.generic):
+        return _array_difference(np.asarray(expected), np.asarray(found), path)
+    else:
+        return None if expected == found else _instead(path, expected, found)
+    differences = (difference(expected[key], found[key], f"{path}[{key!r}]") for key in keys)
+    return next(filter(None, differences), None)
+
+
+def _array_difference(expected: Any, found: Any, path: str) -> str | None:
+    if expected.shape != found.shape:
+        return _instead(f"{path}.shape", expected.shape, found.shape)
+    if expected.dtype != found.dtype:
+        return _instead(f"{path}.dtype", expected.dtype, found.dtype)
+    if expected.tobytes() == found.tobytes():
+        return None
+    ours, theirs = (np.frombuffer(array.tobytes(), np.uint8) for array in (expected, found))
+    unequal = (ours != theirs).reshape(*expected.shape, -1).any(axis=-1)
+    if expected.dtype.char in "gG":  # a long double has padding, which holds anything
+        unequal &= (expected != found) & ~(np.isnan(expected) & np.isnan(found))
+    if not unequal.any():
+        return None
+    if expected.ndim == 0:
+        return _instead(path, expected.item(), found.item())
+    index = np.argwhere(unequal)[0].tolist()
+    first = _instead(f"{path}{index}", expected.item(*index), found.item(*index))
+    return f"{first} ({unequal.sum()} of {expected.size} elements differ)"
+
+
+def _instead(path: str, expected: Any, found: Any) -> str:
+    return f"{path} is {reprlib.repr(found)} instead of {reprlib.repr(expected)}"

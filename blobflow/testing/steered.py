@@ -1,0 +1,200 @@
+"""A simulated device that runs one task at a time, in the order that a schedule gives."""
+
+from __future__ import annotations
+
+import functools
+import heapq
+import operator
+import sys
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..devices.context import DeviceLane
+from ..devices.simulated import Simulated, SimulatedDriver
+from ..devices.stream_device import StreamDevice
+from ..scheduler.task import Task
+from ..scheduler.terms import READ
+from ..scheduler.threads import this_thread
+from .schedules import Schedule, after
+
+# A program that is silent for this long may be waiting for a task where the scheduler cannot see
+# it. Held tasks then go on, since a schedule that depends on timing is better than a hang.
+PATIENCE_SECONDS = 2.0
+LAUNCH_POLL_SECONDS = 1e-4
+
+
+@dataclass(eq=False)
+class _Job:
+    number: int
+    moment: int
+    body: Callable[[], object] | None  # None once it has run
+    unmet: int = 0
+    done: bool = False
+    dependents: list[_Job] = field(default_factory=list)
+
+
+@dataclass
+class _Stream:
+    last: _Job | None = None
+    waits: list[_Job] = field(default_factory=list)
+
+
+class SteeredDriver(SimulatedDriver):
+    # Called for every busy stream after every task, so it has to be quick.
+    has_happened: Any = operator.attrgetter("job.done")
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(0, sys.maxsize)
+        self.domain = object()  # no other device may run these streams
+        self.changed = threading.Condition()
+        self.schedule = schedule
+        self.moments: list[int] = []  # by task number
+        self.order: list[int] = []  # the numbers of the tasks that have run
+        self.runnable: list[tuple[int, int, _Job]] = []  # a heap
+        self.now = -1
+        self.busy = False
+        self.last_heard = time.monotonic()
+
+    def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
+        self.wanted, self.progressed = wanted, progressed
+        self.threads = [threading.Thread(target=self._serve, name="blobflow explore", daemon=True)]
+        self.threads[0].start()
+
+    def nudge(self) -> None:
+        with self.changed:
+            self.changed.notify_all()
+
+    def new_stream(self) -> Any:
+        return _Stream()
+
+    def run(self, stream: Any, body: Callable[[], object]) -> None:
+        with self.changed:
+            number, last = len(self.moments), stream.last
+            continued = None if last is None or last.done else last.moment
+            job = _Job(number, self.schedule(number, continued), body)
+            self.moments.append(job.moment)
+            for earlier in (last, *stream.waits):
+                if earlier is not None and not earlier.done:
+                    earlier.dependents.append(job)
+                    job.unmet += 1
+            stream.last, stream.waits = job, []
+            self.last_heard = time.monotonic()
+            self._offer(job)
+
+    def record(self, event: Any, stream: Any) -> None:
+        event.job = stream.last
+
+    def wait(self, stream: Any, event: Any) -> None:
+        stream.waits.append(event.job)
+
+    def make_room(self) -> None:
+        """Only the host's own memory can run out, and the schedule must not depend on that."""
+
+    def catch_up(self) -> None:
+        """Wait for the tasks that are due, and for those that another device waits for."""
+        with self.changed:
+            self.now = after(len(self.moments) - 1)
+            while self.busy or self._has_due():
+                self.changed.notify_all()
+                self.changed.wait(PATIENCE_SECONDS)
+            self.last_heard = time.monotonic()
+
+    def _offer(self, job: _Job) -> None:
+        if job.unmet == 0:
+            heapq.heappush(self.runnable, (job.moment, job.number, job))
+
+    def _has_due(self) -> bool:
+        if not self.runnable:
+            return False
+        moment, number, _ = self.runnable[0]
+        # A task whose launch is still under way could not be collected.
+        return after(number) <= self.now and (moment <= self.now or self.wanted())
+
+    def _serve(self) -> None:
+        while (job := self._next_job()) is not None:
+            assert job.body is not None
+            job.body()
+            with self.changed:
+                job.body, job.done = None, True
+                self.order.append(job.number)
+                while job.dependents:
+                    dependent = job.dependents.pop()
+                    dependent.unmet -= 1
+                    self._offer(dependent)
+            # Before the next choice, so that a wait lets no more tasks run than it has to.
+            self.progressed()
+
+    def _next_job(self) -> _Job | None:
+        with self.changed:
+            self.busy = False
+            while not self.closed:
+                if self.wanted():
+                    self.last_heard = time.monotonic()
+                silent = time.monotonic() - self.last_heard > PATIENCE_SECONDS
+                if self._has_due() or (self.runnable and (silent or self.flushing)):
+                    self.busy = True
+                    return heapq.heappop(self.runnable)[2]
+                self.changed.notify_all()
+                self.changed.wait(PATIENCE_SECONDS / 4)
+        return None
+
+
+class Steered(Simulated):
+    """Orders tasks by their declarations alone: each chain has a stream, and nothing is bounded."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule = 0
+        self.driver = SteeredDriver(schedule)
+        self.tasks: list[Task] = []
+        self.suspects: list[int] = []  # the tasks that run the user's own code
+        self._submitting = threading.RLock()
+        StreamDevice.__init__(self, "sim", self.driver, 4, 0, sys.maxsize, 2**60, False)
+
+    def close(self) -> None:
+        # Ctrl-C may have ended a submission before `catch_up` took note of its task.
+        self.driver.flushing = True
+        super().close()
+
+    def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
+        self._check_may_submit()
+        recorder = this_thread().recorder
+        if recorder is not None and recorder.taking:
+            return super()._submit(task, wait_for_room, graph)
+        with self._submitting:
+            self.driver.catch_up()
+            self._free_from_others(task)
+            if _runs_user_code(task.fn):
+                self.suspects.append(len(self.tasks))
+            super()._submit(task, wait_for_room, graph)
+            self.tasks.append(task)
+            # Behind another device's task, the launch would come at a time that no seed decides.
+            while task.lane is None and not task.completed:
+                time.sleep(LAUNCH_POLL_SECONDS)
+            self.driver.catch_up()
+        return task
+
+    def _free_from_others(self, task: Task) -> None:
+        """Keep the launcher from ordering `task` after tasks that it does not depend on."""
+        launcher, driver = self._launcher, self.driver
+        assert launcher is not None
+        task.role = None  # all uploads would share a stream
+        if len(launcher.compute) <= len(driver.moments) - len(driver.order):
+            name = f"compute {len(launcher.compute)}"
+            lane = DeviceLane(name, driver.xp, launcher.pool, driver.new_stream())
+            launcher.lanes.append(lane)
+            launcher.compute.append(lane)
+        storage: Any
+        for storage, mode in task.accesses.items():
+            # The first reader of a new Blob would zero it, and the others would wait for that.
+            if mode == READ and storage.pool is launcher.pool and storage.block is None:
+                storage.block = launcher.allocate(storage.nbytes, None)
+                driver.prepare(storage.block, storage.nbytes, True)
+
+
+def _runs_user_code(fn: Any) -> bool:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return not str(getattr(fn, "__module__", "")).startswith("blobflow.")

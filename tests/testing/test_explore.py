@@ -1,0 +1,193 @@
+import contextlib
+import inspect
+import re
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+
+import blobflow as bf
+from blobflow.testing import explore, steered
+from blobflow.testing.runs import run
+from blobflow.testing.schedules import seeded
+
+
+def note(log, word, ctx):
+    log.append(word)
+
+
+def idle(ctx):
+    pass
+
+
+def race_in(program, **options):
+    with pytest.raises(bf.RaceError) as caught:
+        explore(program, **options)
+    return str(caught.value)
+
+
+def pair_in(message):
+    return re.search(r"found: task '(\w+)'.*\n *runs before task '(\w+)'", message).groups()
+
+
+def test_a_shared_list_is_reported_with_both_lines_and_a_call_that_reproduces_it():
+    lines = []
+
+    def program(dev):
+        log = []
+        lines.append(inspect.currentframe().f_lineno)
+        dev.exec(partial(note, log, "a"), name="first")
+        dev.exec(partial(note, log, "b"), name="second")
+        return {"log": log}
+
+    message = race_in(program, seed=10)
+    assert "result['log'][0] is 'b' instead of 'a'" in message
+    assert pair_in(message) == ("second", "first")
+    assert f"{__file__}:{lines[0] + 1})" in message
+    assert f"{__file__}:{lines[0] + 2})" in message
+    with pytest.raises(bf.RaceError) as again:
+        eval(re.search(r"Reproduce it: (.*)", message)[1], {"bf": bf, "program": program})
+    assert str(again.value) == message
+
+
+@pytest.mark.parametrize("pair", [(0, 1), (0, 4), (3, 67), (68, 69)])
+def test_neither_streams_nor_a_new_blob_hide_an_order(pair):
+    def program(dev):
+        log, blank = [], dev.blob(1)
+        for n in range(70):
+            dev.exec(partial(note, log, n) if n in pair else idle, [blank], name=f"t{n}")
+        return log
+
+    assert pair_in(race_in(program)) == (f"t{pair[1]}", f"t{pair[0]}")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_pair_is_found_inside_chains_and_across_a_wait(seed):
+    def program(dev):
+        log = []
+        left, right = dev.upload([0]), dev.upload([0])
+        for n in range(6):
+            dev.exec(partial(note, log, "l") if n == 2 else idle, writes=[left], name=f"l{n}")
+        dev.upload([1]).wait()
+        for n in range(6):
+            dev.exec(partial(note, log, "r") if n == 4 else idle, writes=[right], name=f"r{n}")
+        return log
+
+    assert pair_in(race_in(program, seed=seed)) == ("r4", "l2")
+
+
+def test_a_race_with_the_program_itself():
+    def program(dev):
+        return [dev.exec(lambda ctx: n, name="late") for n in range(2)]  # noqa: B023
+
+    assert re.search(r"task 'late' \(submission 1.*\n.*when the program", race_in(program))
+
+
+def test_a_race_that_needs_two_delays_lists_them():
+    def program(dev):
+        log = []
+        for word in "abc":
+            dev.exec(partial(note, log, word), name=word)
+        dev.sync()
+        return log == ["c", "b", "a"]
+
+    assert re.search(r"in this order:\n *task 'b'.*\n *task 'a'", race_in(program))
+
+
+@pytest.mark.parametrize("caught", [False, True])
+def test_a_failure_under_some_schedules_is_a_difference(caught):
+    def program(dev):
+        box = []
+        dev.exec(partial(note, box, 1), name="put")
+        take = dev.exec(lambda ctx: box.pop(), name="take")
+        if caught:
+            with contextlib.suppress(bf.TaskError):
+                take.wait()
+
+    message = race_in(program)
+    assert "failed" in message
+    assert pair_in(message) == ("take", "put")
+
+
+def test_a_declared_program_gives_its_serial_results():
+    def program(dev):
+        log, token = [], dev.blob(1)
+        for n in range(5):
+            dev.exec(partial(note, log, n), writes=[token])
+        x = bf.tensor([1.0, np.nan], device=dev) * 2
+        return {"log": log, "rest": (x, token, dev.exec(lambda ctx: "s"), float("nan"))}
+
+    results = explore(program, 30)
+    assert results["log"] == [0, 1, 2, 3, 4]
+    np.testing.assert_equal(results["rest"], (np.array([2, np.nan]), np.zeros(1), "s", np.nan))
+
+
+def training(dev):
+    bf.manual_seed(0)
+    layers = bf.layers
+    model = layers.Sequential(layers.Linear(4, 8), layers.Dropout(0.5), layers.Linear(8, 2)).to(dev)
+    optimizer = bf.train.SGD(model.parameters(), lr=0.1)
+
+    @bf.capture
+    def step(x):
+        optimizer.zero_grad()
+        loss = model(x).sum()
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    losses = [step(bf.ones((3, 4), device=dev)) for _ in range(4)]
+    return (losses[0].to("cpu") + 1).to(dev) + losses[-1], model.state_dict()
+
+
+def test_training_with_replay_and_a_second_device_is_not_reported():
+    with bf.Simulated() as dev:
+        expected = training(dev)[0].numpy()
+    assert explore(training, 12)[0] == expected
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4])
+def test_a_seed_fixes_the_order(seed):
+    orders = [run(training, seeded(seed, [])).order for _ in range(4)]
+    assert orders[0] != sorted(orders[0])
+    assert orders[1:] == orders[:-1]
+
+
+def test_a_wait_that_the_scheduler_cannot_see_does_not_hang(monkeypatch):
+    monkeypatch.setattr(steered, "PATIENCE_SECONDS", 0.02)
+
+    def program(dev):
+        gate = threading.Event()
+        dev.exec(lambda ctx: gate.set())
+        return gate.wait(30)
+
+    assert explore(program, 2) is True
+
+
+def test_serial_runs_that_differ_are_no_race():
+    values = iter([np.array([1.0, 0.0]), np.array([1.0, -0.0])])
+    with pytest.raises(bf.UsageError, match=r"two serial runs.*result\[1\] is -0.0 instead of 0.0"):
+        explore(lambda dev: next(values))
+
+
+def test_a_serial_failure_is_raised_as_it_is():
+    with pytest.raises(bf.TaskError, match="ZeroDivisionError"):
+        explore(lambda dev: dev.exec(lambda ctx: 1 / 0))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "words"),
+    [
+        ((3,), TypeError, "function of a device, not 3"),
+        ((lambda: 1,), TypeError, "one argument"),
+        ((lambda dev: (yield),), TypeError, "plain function"),
+        ((lambda dev: [object()],), TypeError, r"result\[0\] has type object"),
+        ((idle, 0), ValueError, "schedules must be at least 1"),
+        ((idle, 1.5), TypeError, "schedules must be an integer"),
+        ((idle, 1, -1), ValueError, "seed must be at least 0"),
+    ],
+)
+def test_bad_arguments(arguments, kind, words):
+    with pytest.raises(kind, match=words):
+        explore(*arguments)
