@@ -5,6 +5,7 @@ The first line of its docstring is its help.
 """
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -14,7 +15,7 @@ from blobflow.cli import inspect, train
 from blobflow.cli.errors import CommandError
 
 _COMMANDS = {"train": train, "inspect": inspect}
-_INTERRUPTED = 130  # what shells report for Ctrl-C
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # what shells report for SIGINT and SIGPIPE
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,11 +29,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _build_parser().parse_args(argv)
     try:
         args.run(args)
+        sys.stdout.flush()
     except (CommandError, bf.DeviceUnavailableError) as error:
         print(f"blobflow {args.command}: error:", *str(error).splitlines(), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; the flush at exit must not meet it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     return 0
 
 

@@ -79,7 +79,7 @@ class Summary:
             )
             yield (
                 f"The host's submission was {'a' if self.host_bound else 'not the'} limit: "
-                f"no task was pending for {self.starved / self.wall:.0%} of the time"
+                f"the queues were empty for {self.starved / self.wall:.0%} of the time"
             )
         if self.copying:
             yield (

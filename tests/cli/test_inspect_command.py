@@ -153,3 +153,12 @@ def test_bad_input_gets_one_line(capsys, words, status, message):
     assert (caught.value.code, output.out) == (status, "")
     assert line.startswith("blobflow inspect: error: ")
     assert message in line
+
+
+def test_output_that_nobody_reads_ends_quietly_with_the_viewer_written():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "blobflow", "inspect", str(SAVED), "-o", "view.html"]
+    with os.fdopen(writer, "w") as closed:
+        done = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE, timeout=60)
+    assert (done.returncode, done.stderr) == (141, b"") and Path("view.html").exists()

@@ -6,7 +6,7 @@ Not recorded: 2 later tasks, past the trace's limit
 First failure: divide #5 (model.py:5): ZeroDivisionError: oh
 
 Work 6.5 s, span 5 s: the best speed-up over one lane is 1.30x, and this run had 1.30x
-The host's submission was not the limit: no task was pending for 0% of the time
+The host's submission was not the limit: the queues were empty for 0% of the time
 Copies ran for 1 s, 0% of it beside computation
 Peak memory: 6 KiB on cpu
 
@@ -66,7 +66,7 @@ def test_a_slow_host_is_named(build):
         build.task("step", start, start + 1, submitted=start)
     summary = build.trace().summary()
     assert (summary.wall, summary.starved, summary.host_bound) == (9, 6, True)
-    assert "submission was a limit: no task was pending for 67%" in str(summary)
+    assert "submission was a limit: the queues were empty for 67%" in str(summary)
 
 
 def test_a_stuck_task_is_not_blamed_on_the_host(build):

@@ -78,7 +78,7 @@ def _summary(summary: Summary) -> dict[str, object]:
     advice = [str(each) for each in summary.advice]
     if summary.host_bound:
         advice.append(
-            f"The host was a limit: no task was pending for {summary.starved / summary.wall:.0%} "
+            f"The host was a limit: the queues were empty for {summary.starved / summary.wall:.0%} "
             "of the time. Look at the Python between submissions, or replay it with bf.capture."
         )
     if failure := summary.first_failure:
