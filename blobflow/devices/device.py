@@ -229,6 +229,8 @@ class Device:
             task.layer = thread.layer
         if thread.origin is not None:
             task.origin = thread.origin
+        if thread.interceptor is not None and thread.interceptor.takes(self, task, graph):
+            return task
         if thread.recorder is not None and thread.recorder.taking:
             queue.check_usable()
             thread.recorder.add(self, task)

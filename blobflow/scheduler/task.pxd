@@ -16,10 +16,10 @@ cdef class Task:
     cdef readonly long long id
     cdef readonly object name
     cdef readonly object queue
-    cdef readonly long priority
+    cdef public long priority
     cdef public tuple origin
     cdef public object fn
-    cdef readonly dict accesses
+    cdef public dict accesses
     cdef public list owners
     cdef public object rng_key
     cdef public object role

@@ -47,7 +47,7 @@ class Task:
     owners: list[Any] | None  # keeps the declared memory from being reused until launch
     rng_key: Any
     role: str | None  # the kind of lane that it asks for
-    layer: str | None
+    layer: Any  # for traces: None, a module's path, or an InPass
     record: Record | None  # while a trace is on
     replayable: bool  # it may be frozen in a CUDA graph
 

@@ -1,6 +1,6 @@
 cdef class ThreadState:
     cdef public object task
-    cdef public object recorder
+    cdef public object recorder, interceptor
     cdef readonly list put_off
     cdef public object layer, layer_paths, origin
     cdef int shields

@@ -20,6 +20,7 @@ class ThreadState:
     def __init__(self) -> None:
         self.task: Any = None  # the task whose function is running here
         self.recorder: Any = None  # while a step is captured
+        self.interceptor: Any = None  # may amend the tasks submitted here, or hold them back
         self.put_off: list[Any] = []  # weak references to work with a `submit`, oldest first
         self.layer: Any = ""  # the path of the running module, if anybody wants to know
         self.layer_paths: Any = None

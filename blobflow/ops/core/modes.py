@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -13,6 +13,9 @@ PRECISIONS = ("float32", "tf32", "bfloat16")
 tracking: ContextVar[bool] = ContextVar("tracking", default=True)
 _precision: ContextVar[str | None] = ContextVar("precision", default=None)
 _default_precision = "float32"
+# Around code that will be run twice: gets a new dropout mask, and gives the one to use. In the
+# second run that is the one of the first.
+mask_keeper: ContextVar[Callable[[Any], Any] | None] = ContextVar("mask_keeper", default=None)
 
 
 @contextmanager

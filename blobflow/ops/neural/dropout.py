@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...devices.cuda import CUDA
 from ..core import assignment, autograd, raw
 from ..core.launch import launch
+from ..core.modes import mask_keeper
 from ..core.tensor import Tensor
 from ..dtypes import uint8
 from ..kernels import dropout as kernels
@@ -53,7 +54,11 @@ def dropout(
         return (dx,)
 
     result, mask = raw.new_like(input), raw.new(input.device, (mask_bytes,), uint8)
-    outputs = (flat(result), mask)
-    launch("dropout", draw, (flat(input),), outputs, p, rng=True, replayable=not on_cudnn)
+    x, y, keeper = flat(input), flat(result), mask_keeper.get()
+    if keeper is None or (kept := keeper(mask)) is mask:
+        launch("dropout", draw, (x,), (y, mask), p, rng=True, replayable=not on_cudnn)
+    else:
+        mask = kept
+        launch("dropout again", reapply, (x, mask), (y,), p, replayable=not on_cudnn)
     autograd.attach(result, "dropout", (input,), backward, mask)
     return assignment.assign(input, result) if inplace else result
