@@ -20,7 +20,7 @@ cdef class Device:
     cdef public object _space
     cdef public Pool _pool
     cdef public list _lanes
-    cdef public object _seed
+    cdef public object _seed, _seed_mask
     cdef public long long _random_tasks
     cdef object __weakref__
 

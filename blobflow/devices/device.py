@@ -59,6 +59,7 @@ class Device:
         self._pool: Pool | None = None
         self._lanes: list[Any] = []
         self._seed: int = as_seed(seed)
+        self._seed_mask: int = 0  # tells apart the ranks of a job, which all give the same seed
         self._random_tasks: int = 0
         # A device dropped without `close` finishes its work and then ends its threads.
         weakref.finalize(self, self._queue.retire).atexit = False
@@ -241,7 +242,7 @@ class Device:
         if task.rng_key is not None:  # first: making a tuple can start a collection, so not atomic
             count = self._random_tasks
             self._random_tasks += task.rng_key
-            task.rng_key = (self._seed, count)
+            task.rng_key = (self._seed ^ self._seed_mask, count)
         if sinks:
             begin(task, graph)
         queue.check_usable()

@@ -28,6 +28,6 @@ cdef Edge _edge_to(TensorState x)
 cdef Node _new_node(name, list inputs, backward, list saved)
 cdef set _checked_graph(Node root)
 @cython.locals(grad=TensorState)
-cdef dict _walk(root, seed, bint retain_graph)
+cdef dict _walk(root, seed, bint retain_graph, list followers)
 @cython.locals(leaf=TensorState, grad=TensorState)
 cdef int _deliver(dict leaves, set taken) except -1

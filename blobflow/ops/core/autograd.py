@@ -27,6 +27,11 @@ Backward = Callable[..., Sequence["Tensor | None"]]
 
 Leaves = dict[int, list[Tensor]]  # by id: a leaf and its gradient
 
+# Each is shown the root and the nodes before a walk, and may return a follower. That is called with
+# a node's rank once all nodes up to it are done, and with 0 at the end. It may edit the leaves.
+Follower = Callable[[int, Leaves], object]
+listeners: list[Callable[[Any, set[Any]], Follower | None]] = []
+
 _nodes_made = 0
 
 
@@ -148,12 +153,15 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
     taken = {storage for node in nodes for storage, _ in node.versions} if retain_graph else set()
     if grad is not None:
         taken.add(grad._blob.storage)
+    followers = [found for listen in listeners if (found := listen(source, nodes))]
     del nodes
     thread: ThreadState = this_thread()
     layer, token = thread.layer, tracking.set(False)
     try:
-        leaves = _walk(source, seed, retain_graph)
+        leaves = _walk(source, seed, retain_graph, followers)
         thread.layer = layer
+        for follow in followers:
+            follow(0, leaves)
         _deliver(leaves, taken)
     finally:
         thread.layer = layer
@@ -175,7 +183,7 @@ def _checked_graph(root: Node) -> set[Node]:
     return seen
 
 
-def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> Leaves:
+def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool, followers: list[Any]) -> Leaves:
     node: Node
     edge: Edge | None
     if isinstance(root, Tensor):
@@ -210,6 +218,8 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool) -> Leaves:
                 heapq.heappush(heap, (source.rank, source))
         # Dropped here, their memory serves the next node.
         results, grad = (), None
+        for follow in followers:
+            follow(node.rank, leaves)
     return leaves
 
 
