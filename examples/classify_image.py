@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import blobflow as bf
-from blobflow import layers, ops
+from blobflow import layers, ops, train
 from blobflow.layers.models.resnet import BasicBlock, ResNet
 
 try:
     from huggingface_hub import hf_hub_download
     from PIL import Image, ImageOps
-    from safetensors.numpy import load_file
 except ImportError as error:
     sys.exit(f'error: {error}. In blobflow\'s checkout run pip install ".[examples]"')
 
@@ -42,7 +41,7 @@ def download(repository: str, file: str) -> Path:
 
 def load_model(device: bf.Device) -> layers.Module:
     model = ResNet(BasicBlock, (2, 2, 2, 2), channels=3, classes=CLASSES)
-    model.load_state_dict(load_file(download(MODEL, "model.safetensors")))
+    train.load(download(MODEL, "model.safetensors"), model)
     return model.to(device).eval()
 
 

@@ -3,28 +3,23 @@
 import argparse
 import contextlib
 import copy
-import math
-import time
-from collections import deque
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 import blobflow as bf
-from blobflow import layers, ops, train
-from blobflow.cli import datasets, traces
+from blobflow import layers, train
+from blobflow.cli import datasets, resuming, traces
 from blobflow.cli.arguments import positive_number, whole_number
 from blobflow.cli.errors import CommandError
+from blobflow.cli.fitting import TRACED_STEPS, fit
+from blobflow.cli.resuming import Flags, Progress
 from blobflow.layers import models
 
-_DIGITS_EPOCHS = 30
+_DEFAULTS = Flags(None, "cnn", epochs=30, batch_size=64, lr=0.03, seed=0, deterministic=False)
 _IDX_EPOCHS = 3
-_STEPS_BETWEEN_LOSS_READS = 10
-_STEPS_BEFORE_TRACE = 5  # these tune kernels, record the step and fill the memory pools
-_TRACED_STEPS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,33 +34,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--device", default="auto", help="auto, cpu, cuda:N or sim (default: %(default)s)"
     )
     parser.add_argument(
-        "--model", choices=models.NAMES, default="cnn", help="the network (default: %(default)s)"
+        "--model", choices=models.NAMES, help=f"the network (default: {_DEFAULTS.model})"
     )
     parser.add_argument(
         "--epochs",
         type=whole_number(minimum=1),
         metavar="N",
-        help=f"passes over the data (default: {_DIGITS_EPOCHS}, or {_IDX_EPOCHS} with --data)",
+        help=f"passes over the data (default: {_DEFAULTS.epochs}, or {_IDX_EPOCHS} with --data)",
     )
     parser.add_argument(
         "--batch-size",
         type=whole_number(minimum=1),
-        default=64,
         metavar="N",
-        help="samples a step (default: %(default)s)",
+        help=f"samples a step (default: {_DEFAULTS.batch_size})",
     )
     parser.add_argument(
         "--lr",
         type=positive_number,
-        default=0.03,
-        help="the first learning rate, which falls to zero along a cosine (default: %(default)s)",
+        help="the first learning rate, which falls to zero along a cosine "
+        f"(default: {_DEFAULTS.lr})",
     )
     parser.add_argument(
         "--seed",
         type=whole_number(minimum=0),
-        default=0,
         metavar="N",
-        help="fixes the first weights and the order of the samples (default: %(default)s)",
+        help=f"fixes the first weights and the order of the samples (default: {_DEFAULTS.seed})",
+    )
+    parser.add_argument(
+        "--deterministic",
+        action="store_true",
+        default=None,
+        help="on a GPU, use only kernels that give the same bits in every run",
+    )
+    parser.add_argument(
+        "--save",
+        type=resuming.checkpoint_file,
+        metavar="FILE",
+        help="replace this safetensors file by a checkpoint after each epoch",
+    )
+    parser.add_argument(
+        "--resume",
+        type=Path,
+        metavar="FILE",
+        help="go on with the run that --save left in this file; its flags become the defaults",
     )
     parser.add_argument(
         "--eager", action="store_true", help="run the Python of every step instead of replaying it"
@@ -74,50 +85,90 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trace",
         type=traces.trace_file,
         metavar="FILE",
-        help=f"save a trace of {_TRACED_STEPS} steady steps as .html, .json, .dot or .graphml",
+        help=f"save a trace of {TRACED_STEPS} steady steps as .html, .json, .dot or .graphml",
     )
 
 
 def run(args: argparse.Namespace) -> None:
+    saved = None if args.resume is None else resuming.read_progress(args.resume)
+    flags = _settle_flags(args, saved)
+    with _open_device(args.device, flags.deterministic) as device:
+        _run_on(device, args, flags, saved)
+
+
+def _settle_flags(args: argparse.Namespace, saved: Progress | None) -> Flags:
+    """A flag that is not given is that of the resumed run, or else the default."""
+    given = {name: getattr(args, name) for name in Flags.__struct_fields__}
+    given["data"] = args.data and str(args.data.resolve())
+    if saved is not None:
+        rest = saved.flags
+    else:
+        rest = _DEFAULTS if args.data is None else replace(_DEFAULTS, epochs=_IDX_EPOCHS)
+    return replace(rest, **{name: value for name, value in given.items() if value is not None})
+
+
+def _open_device(name: str, deterministic: bool) -> contextlib.AbstractContextManager[bf.Device]:
     try:
-        device = bf.device(args.device)
+        device = bf.device(name)
     except ValueError as error:
         raise CommandError(f"--device: {error}") from error
-    if args.data is None:
-        data, epochs = datasets.load_digits(), args.epochs or _DIGITS_EPOCHS
-    else:
-        data, epochs = datasets.load_idx_directory(args.data), args.epochs or _IDX_EPOCHS
+    if deterministic and isinstance(device, bf.CUDA):
+        return bf.CUDA(device.index, deterministic=True)
+    return contextlib.nullcontext(device)
 
-    device.seed(args.seed)
-    bf.manual_seed(args.seed)
+
+def _run_on(
+    device: bf.Device, args: argparse.Namespace, flags: Flags, saved: Progress | None
+) -> None:
+    if flags.data is None:
+        data = datasets.load_digits()
+    else:
+        data = datasets.load_idx_directory(args.data or Path(flags.data))
+    device.seed(flags.seed)
+    bf.manual_seed(flags.seed)
     _, channels, height, width = data.train.images.shape
     try:
         model = models.build(
-            args.model, input_shape=(channels, height, width), classes=data.classes
+            flags.model, input_shape=(channels, height, width), classes=data.classes
         )
     except ValueError as error:
         raise CommandError(str(error)) from error
-    batch_size = min(args.batch_size, len(data.train.labels))
-    if batch_size == 1:
-        _check_trains_on_one_image(model, args.model, data.train.images[:1])
+    flags = replace(flags, batch_size=min(flags.batch_size, len(data.train.labels)))
+    if flags.batch_size == 1:
+        _check_trains_on_one_image(model, flags.model, data.train.images[:1])
     model.to(device)
+    optimizer = train.SGD(model.parameters(), lr=flags.lr, momentum=0.9)
+    progress = Progress(flags, device.name, resuming.checksum(data.train), epochs_done=0)
+    if saved is not None:
+        resuming.resume(args.resume, saved, progress, model, optimizer)
+    finished = progress.epochs_done >= flags.epochs
+    if finished and args.trace:
+        raise CommandError(f"--trace: {args.resume} has had its epochs, so no step is left")
     print(
         f"data: {data.name} ({len(data.train.labels):,} training and {len(data.test.labels):,} "
         f"test images of {height}x{width}, {data.classes} classes)"
     )
-    print(f"model: {args.model} on {device.name}", flush=True)
+    print(f"model: {flags.model} on {device.name}", flush=True)
+    if saved is not None:
+        print(f"resumed: {args.resume} after epoch {saved.epochs_done} of {flags.epochs}")
 
+    speed = None
     trace = bf.trace() if args.trace else None
-    speed = _fit(
-        model, device, data.train, epochs, batch_size, args.lr, args.seed, args.eager, trace
-    )
+    with resuming.Saver(args.save, model, optimizer) as saver:
+        if finished:
+            saver.save(progress)
+        else:
+            speed = fit(model, optimizer, device, data.train, progress, saver, args.eager, trace)
+    if args.save is not None:
+        print(f"checkpoint: {args.save}")
     if trace is not None:
         traces.save(trace, args.trace)
         print(f"trace: {args.trace}")
-    correct = _count_correct(model, device, data.test, batch_size)
+    correct = _count_correct(model, device, data.test, flags.batch_size)
     total = len(data.test.labels)
     print(f"test accuracy: {correct / total:.2%} ({correct:,} of {total:,})")
-    print(f"speed: {speed:,.0f} samples/s")
+    if speed is not None:
+        print(f"speed: {speed:,.0f} samples/s")
     lanes = device.stats().get("lanes", {})
     if streams := sum(name.startswith("compute") and tasks > 0 for name, tasks in lanes.items()):
         print(f"compute streams used: {streams}")
@@ -130,77 +181,6 @@ def _check_trains_on_one_image(model: layers.Module, name: str, image: NDArray[n
             copy.deepcopy(model)(bf.tensor(image))  # a copy, to spare the running statistics
     except ValueError as error:
         raise CommandError(f"{name} needs a --batch-size of at least 2 here: {error}") from error
-
-
-def _fit(
-    model: layers.Module,
-    device: bf.Device,
-    split: datasets.Split,
-    epochs: int,
-    batch_size: int,
-    lr: float,
-    seed: int,
-    eager: bool,
-    trace: bf.Trace | None,
-) -> float:
-    """Train `model`, and return the samples a second."""
-    optimizer = train.SGD(model.parameters(), lr=lr, momentum=0.9)
-
-    def step(x: bf.Tensor, y: bf.Tensor) -> bf.Tensor:
-        optimizer.zero_grad()
-        loss = ops.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss.detach()
-
-    run_step = step if eager else bf.capture(step)
-
-    steps_per_epoch = len(split.labels) // batch_size
-    steps = epochs * steps_per_epoch
-    # Reading the newest loss would drain the device's queue, so read an older one.
-    losses: deque[bf.Tensor] = deque(maxlen=_STEPS_BETWEEN_LOSS_READS)
-    first_traced = max(0, min(_STEPS_BEFORE_TRACE, steps - _TRACED_STEPS))
-    start = time.perf_counter()
-    with (
-        tqdm(total=steps, unit="step", desc=f"epoch 1/{epochs}") as bar,
-        contextlib.ExitStack() as tracing,
-    ):
-        for index, (images, labels) in enumerate(_batches(split, epochs, batch_size, seed)):
-            if trace is not None and index == first_traced:
-                device.sync()  # or the trace would begin with a wait for steps that it lacks
-                tracing.enter_context(trace)
-            elif index == first_traced + _TRACED_STEPS:
-                tracing.close()
-            optimizer.lr = lr * (1 + math.cos(math.pi * index / steps)) / 2
-            losses.append(
-                run_step(bf.tensor(images, device=device), bf.tensor(labels, device=device))
-            )
-            if (index + 1) % _STEPS_BETWEEN_LOSS_READS == 0:
-                bar.set_postfix(loss=_finite_loss(losses[0]), refresh=False)
-            bar.set_description(f"epoch {index // steps_per_epoch + 1}/{epochs}", refresh=False)
-            bar.update()
-        device.sync()
-        seconds = time.perf_counter() - start
-        bar.set_postfix(loss=_finite_loss(losses[-1]))
-    return steps * batch_size / seconds
-
-
-def _batches(
-    split: datasets.Split, epochs: int, batch_size: int, seed: int
-) -> Iterator[datasets.Split]:
-    """Full batches only, so every step has one shape. Each epoch leaves out other samples."""
-    rng = np.random.default_rng(seed)
-    for _ in range(epochs):
-        order = rng.permutation(len(split.labels))
-        for chosen in order[: len(order) - len(order) % batch_size].reshape(-1, batch_size):
-            yield datasets.Split(split.images[chosen], split.labels[chosen])
-
-
-def _finite_loss(loss: bf.Tensor) -> float:
-    value = float(loss.item())
-    if not math.isfinite(value):
-        raise CommandError(f"training diverged: the loss is {value}; try a smaller --lr")
-    return value
 
 
 def _count_correct(

@@ -1,5 +1,8 @@
 """`blobflow train`, as a user runs it."""
 
+import errno
+import itertools
+import os
 import re
 import signal
 import subprocess
@@ -9,7 +12,8 @@ import numpy as np
 import pytest
 
 import blobflow as bf
-from blobflow.cli import main
+from blobflow import layers, train
+from blobflow.cli import fitting, main
 
 COMMAND = [sys.executable, "-m", "blobflow"]
 
@@ -160,3 +164,111 @@ def test_a_trace_that_cannot_be_saved_is_refused_before_training(
     with pytest.raises(SystemExit, match="2"):
         main([*train_bands, "--trace", str(tmp_path / name)])
     assert name in only_error_line(capsys)
+
+
+@pytest.fixture
+def interrupted(train_bands, tmp_path, monkeypatch, capsys):
+    """`interrupted(*flags)` is the checkpoint of a run that Ctrl-C ends in its third epoch."""
+
+    def run(*flags):
+        path, batches = tmp_path / "run.safetensors", fitting._batches
+
+        def until_ctrl_c(*arguments):
+            yield from itertools.islice(batches(*arguments), 15)
+            raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch:
+            patch.setattr(fitting, "_batches", until_ctrl_c)
+            assert main([*train_bands, *flags, "--save", str(path)]) == 130
+        capsys.readouterr()
+        return path
+
+    return run
+
+
+@pytest.mark.parametrize("eager", [[], ["--eager"]])
+def test_a_resumed_run_has_the_bits_of_a_whole_one(
+    train_bands, interrupted, tmp_path, capsys, kind, eager
+):
+    flags, whole = ["--device", kind, "--seed", "3", "--deterministic"], tmp_path / "whole"
+    assert main([*train_bands, *flags, "--save", str(whole)]) == 0
+    path = interrupted(*flags)
+    assert path.read_bytes() != whole.read_bytes()
+    command = ["train", "--device", kind, "--resume", str(path), "--save", str(path), *eager]
+    assert main(command) == 0
+    output = capsys.readouterr()
+    assert f"resumed: {path} after epoch 2 of 4\n" in output.out
+    assert "warning" not in output.err and "24/24" in output.err
+    assert path.read_bytes() == whole.read_bytes()
+
+
+def test_changed_flags_and_data_are_named(interrupted, idx_directory, write_idx, capsys):
+    command = ["train", "--resume", str(interrupted()), "--device", "sim"]
+    assert main([*command, "--model", "mlp"]) == 1
+    assert "saved with --model cnn, not mlp" in only_error_line(capsys)
+    write_idx(idx_directory / "train-labels-idx1-ubyte", np.arange(1, 51, dtype=np.uint8) % 3)
+    assert main([*command, "--epochs", "3", "--lr", "0.02", "--batch-size", "8"]) == 0
+    errors = capsys.readouterr().err
+    assert "--epochs 4 (now 3), --lr 0.01 (now 0.02), --device cpu (now sim), other" in errors
+    assert "18/18" in errors
+
+
+def test_data_that_has_moved_is_no_change(interrupted, idx_directory, tmp_path, capsys):
+    command = ["train", "--resume", str(interrupted()), "--device", "cpu"]
+    moved = idx_directory.rename(tmp_path / "moved")
+    assert main(command) == 1
+    assert "does not exist; --data takes" in only_error_line(capsys)
+    trace = tmp_path / "trace.json"
+    assert main([*command, "--data", str(moved), "--trace", str(trace)]) == 0
+    assert "warning" not in capsys.readouterr().err
+    assert [task.name for task in bf.load_trace(trace).tasks].count("cross_entropy") == 3
+
+
+def test_a_finished_run_is_only_tested(train_bands, tmp_path, capsys):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert main([*train_bands, "--save", str(first)]) == 0
+    capsys.readouterr()
+    assert main([*train_bands, "--resume", str(first), "--save", str(second)]) == 0
+    output = capsys.readouterr()
+    assert "test accuracy: 100.00%" in output.out and "speed" not in output.out
+    assert output.err == "" and first.read_bytes() == second.read_bytes()
+    assert main([*train_bands, "--resume", str(first), "--trace", f"{first}.json"]) == 1
+    assert "no step is left" in only_error_line(capsys)
+
+
+def test_a_file_that_cannot_be_resumed_gets_one_line(train_bands, tmp_path, capsys):
+    (tmp_path / "empty").touch()
+    train.save(tmp_path / "other", layers.Linear(2, 2)).wait()
+    train.save(tmp_path / "odd", layers.Linear(2, 2), extra={"blobflow train": 1}).wait()
+    reasons = {"missing": "No such file", "empty": "is empty", "other": "not written by"}
+    for name, reason in (reasons | {"odd": "damaged"}).items():
+        assert main([*train_bands, "--resume", str(tmp_path / name)]) == 1
+        assert re.search(f"--resume: .*{name}.* {reason}", only_error_line(capsys))
+
+
+def test_a_checkpoint_that_cannot_be_saved_is_refused_before_training(
+    train_bands, tmp_path, capsys
+):
+    with pytest.raises(SystemExit, match="2"):
+        main([*train_bands, "--save", str(tmp_path / "missing" / "run")])
+    assert "missing/run': no such folder" in only_error_line(capsys)
+
+
+def test_a_failed_write_ends_the_run(train_bands, tmp_path, monkeypatch, capsys):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full_disk)
+    assert main([*train_bands, "--save", str(tmp_path / "run")]) == 1
+    errors = capsys.readouterr().err
+    assert re.search("error: --save: .*No space left", errors) and "24/24" not in errors
+    assert os.listdir(tmp_path) == ["bands"]
+
+
+@pytest.mark.parametrize("flags", [["--lr", "1e30"], ["--lr", "1e300", "--batch-size", "50"]])
+def test_a_diverged_epoch_does_not_replace_the_checkpoint(interrupted, capsys, flags):
+    path = interrupted()
+    good = path.read_bytes()
+    assert main(["train", "--device", "cpu", "--resume", str(path), "--save", str(path), *flags])
+    assert "training diverged" in capsys.readouterr().err
+    assert path.read_bytes() == good

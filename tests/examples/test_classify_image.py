@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import blobflow as bf
 
@@ -12,7 +13,7 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "classify_image.py"
 
 @pytest.fixture(scope="module")
 def example():
-    for package in ("huggingface_hub", "safetensors", "PIL"):
+    for package in ("huggingface_hub", "PIL"):
         pytest.importorskip(package)
     return SimpleNamespace(**runpy.run_path(str(SCRIPT)))
 
@@ -20,7 +21,7 @@ def example():
 @pytest.fixture(scope="module")
 def weights(example):
     try:
-        return example.load_file(example.download(example.MODEL, "model.safetensors"))
+        return load_file(example.download(example.MODEL, "model.safetensors"))
     except example.ExampleError as error:
         pytest.skip(str(error))
 

@@ -60,3 +60,19 @@ def test_a_seed_fixes_the_initial_weights():
         return layers.Linear(3, 3).weight.tolist()
 
     assert weights(1) == weights(1) != weights(2)
+
+
+def test_buffers_are_listed_once_whether_they_are_saved_or_not():
+    model = Tied()
+    model.first.register_buffer("same", model.count)
+    model.first.register_buffer("absent", None)
+    assert [id(buffer) for buffer in model.buffers()] == [id(model.count), id(model.mask)]
+
+
+def test_a_registered_parameter_is_trained_and_saved():
+    model, scale = layers.Module(), layers.Parameter(bf.ones(2))
+    model.register_parameter("scale", scale)
+    model.register_parameter("bias", None)
+    assert model.scale is scale and model.bias is None
+    assert [id(parameter) for parameter in model.parameters()] == [id(scale)]
+    assert list(model.state_dict()) == ["scale"]

@@ -108,3 +108,19 @@ def test_repr_never_raises(fresh):
     assert "<UsageError" in fresh.exec(lambda ctx: repr(good)).result()
     fresh.close()
     assert "<UsageError" in repr(good) and "shape=(2,)" in repr(good)
+
+
+def test_is_floating_point():
+    floats, others = ["float16", "bfloat16", "float32", "float64"], ["int64", "uint8", "bool"]
+    assert [t for t in floats + others if bf.zeros(1, dtype=t).is_floating_point()] == floats
+
+
+def test_reshape_as_takes_any_layout_and_passes_the_gradient_back(dev):
+    x = bf.tensor([[1.0, 2, 3], [4, 5, 6]], dev, requires_grad=True)
+    weights = ops.arange(6, device=dev).float()
+    flat = x.T.reshape_as(weights)
+    assert flat.tolist() == [1, 4, 2, 5, 3, 6]
+    (flat * weights).sum().backward()
+    assert x.grad.tolist() == [[0, 2, 4], [1, 3, 5]]
+    with pytest.raises(ValueError, match=r"\(2, 3\)"):
+        x.reshape_as(weights[:5])

@@ -1,0 +1,123 @@
+"""The safetensors file: replacing it in one step, and opening it or saying why not."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from . import header
+
+_READABLE = {"BOOL", "BF16", "F16", "F32", "F64"} | {
+    f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64)
+}
+_PICKLES = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")  # zipped or bare
+
+
+def replaceable(path: str | os.PathLike[str]) -> Path:
+    """Where `path` leads now, through any link. Raises if no file can be put there."""
+    target = Path(path).resolve()
+    if target.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "a checkpoint is a file, not a folder", str(path))
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is not a regular file, so a checkpoint cannot replace it")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "no such folder", str(target.parent))
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "the folder is read-only", str(target.parent))
+    return target
+
+
+def replace(target: Path, metadata: dict[str, str], arrays: dict[str, NDArray[Any]]) -> None:
+    """After a failure or a power cut, `target` is the whole old file or the whole new one."""
+    # A folder, so that it also takes the temporary file of safetensors' own.
+    folder = Path(tempfile.mkdtemp(".partial", ".", target.parent))
+    try:
+        written = folder / "checkpoint"
+        written.touch()  # to learn the permissions of a new file, which safetensors narrows
+        mode = stat.S_IMODE((target if target.exists() else written).stat().st_mode)
+        save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, written, metadata)
+        written.chmod(mode)
+        _flush(written)
+        written.replace(target)
+        _flush(target.parent)
+    except SafetensorError as error:
+        error.__traceback__ = None  # its frames would keep the arrays alive
+        raise OSError(f"cannot write {target}: {error}") from error
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class SavedFile:
+    """Only `read` touches the values, so a large file that does not fit is refused quickly."""
+
+    def __init__(self, handle: Any, path: object) -> None:
+        self._handle = handle
+        self.header = header.decode(handle.metadata() or {}, path)
+        keys: list[str] = handle.keys()
+        self.weight_keys = [key for key in keys if not self._is_state(key)]
+        self.state_keys = [key for key in keys if self._is_state(key)]
+
+    def read(self, key: str) -> NDArray[Any]:
+        array: NDArray[Any] = self._handle.get_tensor(key)
+        return array
+
+    def misfits(self, key: str, shape: tuple[int, ...]) -> list[str]:
+        """What keeps the values under `key` out of a Tensor of `shape`."""
+        entry = self._handle.get_slice(key)
+        found, dtype = tuple(entry.get_shape()), entry.get_dtype()
+        problems = [] if found == shape else [f"{key} has shape {found}, not {shape}"]
+        if dtype not in _READABLE:
+            problems.append(f"{key} has dtype {dtype}, which a Tensor cannot hold")
+        return problems
+
+    def _is_state(self, key: str) -> bool:
+        return self.header is not None and key.startswith(header.STATE_PREFIX)
+
+
+@contextlib.contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[SavedFile]:
+    if stat.S_ISFIFO(os.stat(path).st_mode):
+        raise ValueError(f"{path} is a pipe, and a checkpoint must be a file")
+    with open(path, "rb") as stream:  # for Python's own errors, which name the cause and the path
+        start = stream.read(64)
+    try:
+        handle = safe_open(Path(path), "numpy")
+    except SafetensorError as error:
+        raise ValueError(f"{path} {_diagnosis(start, error)}") from None
+    with handle:
+        yield SavedFile(handle, path)
+
+
+def _diagnosis(start: bytes, error: Exception) -> str:
+    if not start:
+        return "is empty"
+    if start[8:10] == b'{"' or (len(start) < 10 and b"\0\0" in start):  # a length, then JSON
+        return f"is truncated or damaged ({error})"
+    if start.startswith(_PICKLES):
+        return (
+            "is a pickle or a zip archive, as torch.save writes, and blobflow unpickles nothing. "
+            "In PyTorch, convert it with safetensors.torch.save_file(state_dict, path)."
+        )
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the file itself: run git lfs pull"
+    return f"is not a safetensors file ({error})"

@@ -1,0 +1,32 @@
+"""The random part of a checkpoint.
+
+Every random task, cuDNN's dropout too, is keyed by its device's seed and the count of earlier
+ones. Both are dealt out at submission, so reading and setting them here is in program order.
+"""
+
+from __future__ import annotations
+
+from ...devices.device import Device
+from ...devices.registry import resolve
+from ...layers.module import Module
+from ...layers.parameter import generator
+from .header import DeviceRandom, SavedRandom
+
+
+def collect(model: Module) -> SavedRandom:
+    default, *own = (DeviceRandom(device._seed, device._random_tasks) for device in _devices(model))
+    return SavedRandom(own, default, dict(generator().bit_generator.state))
+
+
+def restore(saved: SavedRandom, model: Module) -> None:
+    # The model may have moved to more devices or fewer, or to the default one, which it overrules.
+    states = (saved.default_device, *saved.devices)
+    for device, state in zip(_devices(model), states, strict=False):
+        device._seed, device._random_tasks = state.seed, state.count
+    generator().bit_generator.state = saved.initializer
+
+
+def _devices(model: Module) -> list[Device]:
+    """Where `bf.randn(3)` draws, and then the model's own."""
+    own = dict.fromkeys(tensor.device for tensor in (*model.parameters(), *model.buffers()))
+    return [resolve(None), *own]
