@@ -1,0 +1,190 @@
+"""Our batch norm kernels beside cuDNN's: forward and backward, on the shapes of the ResNets.
+
+    python benchmarks/batch_norm.py
+
+It needs PyTorch with CUDA. Each contender is one CUDA graph on one stream, which goes through
+several inputs. cuDNN runs the fastest plans of its graph interface, and its older interface, which
+has its persistent kernels only for float16; the better time counts.
+"""
+
+from __future__ import annotations
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cudnn
+import numpy as np
+import torch
+
+import blobflow as bf
+from blobflow import ops
+
+INPUTS, RUNS, REPLAYS = 6, 5, 10
+MOMENTUM, EPS = 0.1, 1e-5
+TOLERANCE = {"bfloat16": 2e-2, "float32": 1e-4}
+# Batch, channels, and height and width: how many layers of the model have them.
+LAYERS = {
+    "resnet18": {(128, 64, 32): 5, (128, 128, 16): 5, (128, 256, 8): 5, (128, 512, 4): 5},
+    "resnet50": {
+        **{(32, 64, 112): 1, (32, 64, 56): 6, (32, 256, 56): 4, (32, 128, 56): 1},
+        **{(32, 128, 28): 7, (32, 512, 28): 5, (32, 256, 28): 1, (32, 256, 14): 11},
+        **{(32, 1024, 14): 7, (32, 512, 14): 1, (32, 512, 7): 5, (32, 2048, 7): 4},
+    },
+}
+
+# Runs all inputs once, and gives the last one's gradient.
+Contender = Callable[[], Any]
+
+
+def ours(device: bf.Device, xs: list[Any], grad: Any) -> Contender:
+    leaves = [bf.from_dlpack(x, device=device).clone().requires_grad_() for x in xs]
+    seed, channels = bf.from_dlpack(grad, device=device), grad.shape[1]
+    mean, var, weight, bias = (bf.ones(channels, device=device) for _ in range(4))
+    weight.requires_grad_(), bias.requires_grad_()
+
+    def step() -> None:
+        for x in leaves:
+            for leaf in (*leaves, weight, bias):
+                leaf.grad = None
+            ops.batch_norm(x, mean, var, weight, bias, True, MOMENTUM, EPS).backward(seed)
+
+    replay = bf.capture(step, recompute=False)
+    replay(), replay()
+    return lambda: (replay(), leaves[-1].grad)[1]
+
+
+def older_interface(xs: list[Any], grad: Any) -> Contender:
+    if grad.dtype == torch.bfloat16:
+        xs, grad = [x.half() for x in xs], grad.half()
+    mean, var, weight, bias = (torch.ones(grad.shape[1], device="cuda") for _ in range(4))
+
+    def step() -> Any:
+        for x in xs:
+            _, *saved, reserve = torch.cudnn_batch_norm(
+                x, weight, bias, mean, var, True, MOMENTUM, EPS
+            )
+            backward = torch.ops.aten.cudnn_batch_norm_backward
+            result = backward(x, grad, weight, mean, var, *saved, EPS, reserve)[0]
+        return result
+
+    return _as_graph(step)
+
+
+def graph_interface(handle: Any, xs: list[Any], grad: Any) -> Contender:
+    weight, bias, mean, var, *saved, weight_grad, bias_grad = (
+        torch.ones(1, grad.shape[1], 1, 1, device="cuda") for _ in range(8)
+    )
+    eps, momentum = (torch.full((1, 1, 1, 1), value) for value in (EPS, MOMENTUM))
+    y, dx = torch.empty_like(grad), torch.empty_like(grad)
+    forward = _fastest_plan(
+        handle,
+        lambda graph, x, *others: graph.batchnorm(x, *others),
+        xs,
+        [weight, bias, mean, var, eps, momentum],
+        [y, *saved, mean, var],
+    )
+    backward = _fastest_plan(
+        handle,
+        lambda graph, x, grad, *others: graph.batchnorm_backward(grad, x, *others),
+        xs,
+        [grad, weight, *saved],
+        [dx, weight_grad, bias_grad],
+    )
+    return _as_graph(lambda: [(forward(x), backward(x), dx) for x in xs][-1][-1])
+
+
+def _fastest_plan(
+    handle: Any, describe: Any, xs: list[Any], inputs: list[Any], outputs: list[Any]
+) -> Callable[[Any], None]:
+    wide = cudnn.data_type.FLOAT
+    graph = cudnn.pygraph(handle=handle, intermediate_data_type=wide, compute_data_type=wide)
+    first, *others = [graph.tensor_like(tensor) for tensor in (xs[0], *inputs)]
+    results = describe(graph, first, *others)
+    for result, tensor in zip(results, outputs, strict=True):
+        result.set_output(True).set_data_type(tensor.dtype)
+    graph.validate()
+    graph.build_operation_graph()
+    graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+    fixed = dict(zip((*others, *results), (*inputs, *outputs), strict=True))
+
+    def run(index: int, workspace: Any, x: Any) -> None:
+        cudnn.set_stream(handle=handle, stream=torch.cuda.current_stream().cuda_stream)
+        graph.execute_plan_at_index({first: x} | fixed, workspace, index, handle=handle)
+
+    timed = {}
+    for index in range(graph.get_execution_plan_count()):
+        try:
+            graph.build_plan_at_index(index)
+        except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
+            continue
+        nbytes = max(graph.get_workspace_size_plan_at_index(index), 1)
+        plan = partial(run, index, torch.empty(nbytes, dtype=torch.uint8, device="cuda"))
+        timed[plan] = _microseconds(_as_graph(lambda plan=plan: [plan(x) for x in xs]))
+    return min(timed, key=timed.get)
+
+
+def _as_graph(step: Contender) -> Contender:
+    step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = step()
+    return lambda keep=step: (graph.replay(), result)[1]
+
+
+def _microseconds(contender: Contender) -> float:
+    contender()
+    torch.cuda.synchronize()  # this waits for blobflow's streams too
+    start = time.perf_counter()
+    for _ in range(REPLAYS):
+        contender()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / REPLAYS / INPUTS * 1e6
+
+
+def compare(device: bf.Device, handle: Any, shape: tuple[int, ...], dtype: str) -> list[float]:
+    """The microseconds of our kernels, of the graph interface and of the older one."""
+    grad, *xs = (
+        torch.randn(*shape, shape[-1], device="cuda", dtype=getattr(torch, dtype)).contiguous(
+            memory_format=torch.channels_last
+        )
+        for _ in range(INPUTS + 1)
+    )
+    exact = xs[-1].double().requires_grad_()
+    torch.nn.functional.batch_norm(exact, None, None, training=True, eps=EPS).backward(grad)
+    contenders = [
+        ours(device, xs, grad),
+        graph_interface(handle, xs, grad),
+        older_interface(xs, grad),
+    ]
+    for contender in contenders:
+        error = (torch.from_dlpack(contender().clone()) - exact.grad).norm() / exact.grad.norm()
+        if not error < TOLERANCE[dtype]:
+            sys.exit(f"contender {contenders.index(contender)} is off by {error} on {shape}")
+    runs = [[_microseconds(contender) for contender in contenders] for _ in range(RUNS)]
+    return [statistics.median(times) for times in zip(*runs, strict=True)]
+
+
+def main() -> None:
+    device, handle = bf.CUDA(0, streams=1), cudnn.create_handle()
+    print(f"{torch.cuda.get_device_name()}, cuDNN {cudnn.backend_version()}; µs a layer")
+    for dtype in TOLERANCE:
+        for model, layers in LAYERS.items():
+            print(f"\n{model + ', ' + dtype:22}    ours   graph   older  cuDNN's best / ours")
+            totals = np.zeros(2)
+            for shape, count in layers.items():
+                own, *theirs = compare(device, handle, shape, dtype)
+                totals += count * np.array([own, min(theirs)])
+                times = "".join(f"{each:8.1f}" for each in (own, *theirs))
+                print(f"{shape!s:22}{times}  {min(theirs) / own:.2f}", flush=True)
+            print(
+                f"all layers: {totals[0]:.0f} against {totals[1]:.0f}, {totals[1] / totals[0]:.2f}"
+            )
+
+
+if __name__ == "__main__":
+    main()
