@@ -1,4 +1,4 @@
-"""Compiles every module that has a .pxd beside it. The rest of the set-up is in pyproject.toml."""
+"""Compiles each .pyx, and each .py that has a .pxd beside it. The rest is in pyproject.toml."""
 
 import os
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
+package = Path("blobflow")
+declared = {path.with_suffix(".py") for path in package.rglob("*.pxd")}
 extensions = [
     Extension(
-        ".".join(declarations.with_suffix("").parts),
-        [str(declarations.with_suffix(".py"))],
-        extra_compile_args=["-O2", "-g0"],
+        ".".join(source.with_suffix("").parts), [str(source)], extra_compile_args=["-O2", "-g0"]
     )
-    for declarations in sorted(Path("blobflow").rglob("*.pxd"))
+    for source in sorted({*filter(Path.exists, declared), *package.rglob("*.pyx")})
 ]
 
 setup(

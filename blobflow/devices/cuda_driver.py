@@ -12,7 +12,7 @@ from cupy.cuda import runtime
 
 from ..scheduler.errors import DeviceUnavailableError
 from .cuda_clock import Clock
-from .cuda_stream import Stream
+from .cuda_stream import Scripts, Stream
 from .memory import Block, Geometry
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600  # cudaError
@@ -33,6 +33,7 @@ class CUDADriver:
         self.ordinal = ordinal
         self.deterministic = deterministic
         self.streams: list[Stream] = []
+        self.scripts: Scripts = {}
         self.builder: Any = None
         with self._current():
             self.total_memory: int = runtime.memGetInfo()[1]
@@ -53,8 +54,9 @@ class CUDADriver:
 
     def new_stream(self, kind: type[Stream] = Stream, priority: int = 0) -> Stream:
         with self._current():
-            self.streams.append(kind(self.ordinal, self.deterministic, self.clock, priority))
-        return self.streams[-1]
+            stream = kind(self.ordinal, self.deterministic, self.clock, priority, self.scripts)
+        self.streams.append(stream)
+        return stream
 
     def graph_builder(self, device: Any) -> Any:
         if self.builder is None:

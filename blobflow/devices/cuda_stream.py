@@ -38,6 +38,9 @@ def delay(seconds: float) -> None:
     _DELAY((1,), (1,), (np.int64(seconds * 1e9),))
 
 
+Scripts = dict[Any, Any]  # the launches that a device's ops have made before
+
+
 class Address(NamedTuple):
     ptr: int
 
@@ -45,8 +48,11 @@ class Address(NamedTuple):
 class Stream:
     """Handles are made on first use: they take time."""
 
-    def __init__(self, ordinal: int, deterministic: bool, clock: Clock, priority: int) -> None:
+    def __init__(
+        self, ordinal: int, deterministic: bool, clock: Clock, priority: int, scripts: Scripts
+    ) -> None:
         self.clock = clock
+        self.scripts = scripts
         self.ordinal = ordinal
         self.deterministic = deterministic
         self.native = cupy.cuda.Stream(non_blocking=True, priority=priority)

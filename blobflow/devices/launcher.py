@@ -22,6 +22,7 @@ COPY_ROLES = ("upload", "download")
 # How often the dispatcher looks for completions: when somebody waits, and when nobody does.
 EAGER_POLL_SECONDS = 20e-6
 LAZY_POLL_SECONDS = 0.01
+COLLECTION_PERIOD = 16  # tasks
 LARGE_BYTES = 8 << 20
 
 
@@ -46,6 +47,8 @@ class Launcher:
         thread.shield()
         try:
             self._launch(task)
+            if self.queue.poll is not None and self.queue.submitted % COLLECTION_PERIOD == 0:
+                self.collect()  # while the finished tasks are young, and still in the cache
         finally:
             self.lock.release()
             if self.parked or self.queue.ready:
@@ -59,7 +62,7 @@ class Launcher:
         queue: Queue = self.queue
         bed = threading.Lock()
         bed.acquire()
-        wake = bed.release
+        wake, submitted = bed.release, queue.submitted
         while not (queue.retired and queue.pending == 0):
             if queue.ready:
                 with self.lock:
@@ -70,7 +73,10 @@ class Launcher:
                 self.driver.nudge()
             if queue.ready or (queue.retired and queue.pending == 0):
                 continue
-            self.parked = not self._in_flight()
+            # A card that keeps up with the host is often idle. Parking then would have each launch
+            # wake this thread, and trade the GIL with it.
+            self.parked = not self._in_flight() and queue.submitted == submitted
+            submitted = queue.submitted
             hurry = queue.demand and self.driver.free_running
             pause = -1 if self.parked else EAGER_POLL_SECONDS if hurry else LAZY_POLL_SECONDS
             queue.sleepers.append(wake)

@@ -20,6 +20,8 @@ SEARCH_DEPTH = 8
 # As bytes, a NaN in 16 and 32 bits, and an unlikely value in every other type.
 POISON = (0xA5, 0xFF)
 
+_FIRST_BYTE = ((1,), np.dtype(np.uint8), 0, None)
+
 
 def host_array(memory: Any, geometry: Any, writable: bool) -> Any:
     shape, dtype, offset, strides = geometry
@@ -43,6 +45,7 @@ class Block:
         self.pool: Pool | None = None  # that it is on loan from
         self.writable_arrays: dict[Any, Any] = {}
         self.read_only_arrays: dict[Any, Any] = {}
+        self.known_address: Any = None
         self.last_tenant: Resource | None = None  # while free: its tasks may still be running
 
     def array(self, geometry: Geometry, writable: bool, key: Any = None) -> Any:
@@ -55,6 +58,12 @@ class Block:
                 cache.clear()
             array = cache[key] = self.make_array(self.memory, geometry, writable)
         return array
+
+    def address(self) -> Any:
+        """Where it starts on a GPU."""
+        if self.known_address is None:
+            self.known_address = self.make_array(self.memory, _FIRST_BYTE, True).data.ptr
+        return self.known_address
 
     def is_free_for(self, lane: Lane | None) -> bool:
         """Whether every use so far comes before what `lane` (None: the host) does next."""

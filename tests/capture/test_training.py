@@ -1,10 +1,13 @@
 """A replayed training step has the effect, bit for bit, of the plain one."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import blobflow as bf
 from blobflow import layers, ops, train
+from blobflow.layers.models.resnet import BasicBlock
 
 
 class Branches(layers.Module):
@@ -255,3 +258,30 @@ def test_checking_passes_a_sound_step_whose_weights_change_from_outside(exact):
             if index == 0:
                 t.model.stem[0].weight.data.mul_(0.5)
     assert np.isfinite(losses).all() and t.step.stats()["recordings"] == 4
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_recomputing_changes_no_bit(kind, make_device, precision):
+    def trained(wrap):
+        bf.manual_seed(0)
+        device = make_device(kind, **({"deterministic": True} if kind == "cuda" else {}))
+        model = layers.Sequential(*(BasicBlock(8, 8, 1) for _ in range(4))).to(device)
+        optimizer = train.SGD(model.parameters(), 0.1)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            with bf.precision(precision):
+                loss = model(x.to(dtype=precision)).float().mean()
+            loss.backward()
+            optimizer.step()
+
+        for _ in range(4):
+            step(bf.randn(16, 8, 8, 8, device=device))
+        return step, [tensor.numpy().tobytes() for tensor in model.state_dict().values()]
+
+    plain = trained(lambda step: step)
+    kept, lean = (trained(partial(bf.capture, recompute=each)) for each in (None, True))
+    assert plain[1] == kept[1] == lean[1]
+    # The first batch norm of each block, and the second of every other block.
+    assert lean[0].stats()["tasks"] >= kept[0].stats()["tasks"] + 5

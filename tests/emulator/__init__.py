@@ -25,6 +25,7 @@ from blobflow.ops.kernels.cuda import kernel
 
 RUNTIME = Path(__file__).with_name("runtime.h").read_text()
 BUILT = Path(tempfile.gettempdir()) / f"blobflow-emulator-{os.getuid()}"
+SCRIPTS = {}
 HALF_CONVERSIONS = {
     r'asm\("cvt.rn.f16.f32.*?\)\);': "bits = same_bits<unsigned short>(_Float16(x));",
     r'asm\("cvt.f32.f16.*?\)\);': "wide = same_bits<_Float16>(x.bits);",
@@ -67,7 +68,7 @@ class EmulatedDriver(SimulatedDriver):
         stream.ordinal, stream.pointer, stream.processors, stream.deterministic = -1, 0, 2, False
         stream.keep = memory = np.zeros(1024, np.uint32)
         stream.counters = SimpleNamespace(ptr=memory.ctypes.data)
-        stream.live_rng = None
+        stream.live_rng, stream.scripts = None, SCRIPTS
         stream.zero = lambda array: array.fill(0)
         stream.generator = lambda seed, count: np.random.default_rng([seed, count])
         return stream
@@ -91,8 +92,8 @@ extern "C" void launch(const unsigned* sizes, const char* parameters) {{
         done = subprocess.run(command, input=source, text=True, capture_output=True)
         assert done.returncode == 0, done.stderr[:3000]
         unfinished.rename(library)
-    # PyDLL keeps the GIL, so two streams never share a kernel's static memory.
-    self.loaded[ordinal] = (None, ctypes.PyDLL(library).launch)
+    function = ctypes.cast(ctypes.CDLL(library).launch, ctypes.c_void_p).value
+    self.loaded[ordinal] = (None, function)
     return self.loaded[ordinal]
 
 
@@ -112,8 +113,12 @@ class NoPlans:
 
 
 def install():
+    pointer = ctypes.c_void_p
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, pointer, ctypes.POINTER(pointer))
     def launch(config, function, _, extra):
-        function(config, ctypes.c_void_p(extra[1]))
+        # PYFUNCTYPE keeps the GIL, so two streams never share a kernel's static memory.
+        ctypes.PYFUNCTYPE(None, pointer, pointer)(function)(config, extra[1])
         return 0
 
     kernel.Kernel._load = build

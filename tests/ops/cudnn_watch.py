@@ -1,5 +1,6 @@
 """Shows whether cuDNN took a problem, and makes it decline one."""
 
+import blobflow as bf
 from blobflow.ops.kernels import libraries
 
 PASSES = ("forward", "backward")
@@ -8,6 +9,8 @@ PASSES = ("forward", "backward")
 def watch_cudnn(monkeypatch, module, *declined):
     """Gives a list that gains each call's answer. The `declined` passes say False untried."""
     library, answers = getattr(libraries, module), []
+
+    bf.device("cuda:0")._driver.scripts.clear()  # a script would go round the watch
 
     def watch(name):
         run = getattr(library, name)

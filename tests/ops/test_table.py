@@ -122,6 +122,8 @@ def test_values_and_gradients_equal_pytorch_in_float64(case, dev):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("case", [c for c in CASES if c.narrow], ids=lambda case: case.name)
 def test_narrower_floats_come_as_close_as_their_precision(case, dtype, dev):
+    # On CUDA the second run on the same layouts, which is the checked one, follows a script.
+    run_ours(case, [x * x if x.dtype == dtype else x for x in draw_inputs(case, 0, dtype)], dev)
     check_against_torch(case, dev, 0, dtype)
 
 

@@ -24,6 +24,7 @@ from ..memory import Block
 from ..storage import Storage, new_storage
 from . import memory_plan, ordering
 from .memory_plan import Tenant
+from .recomputing import with_recomputation
 from .recorder import Recorder, Step
 
 _BYTE = np.dtype(np.uint8)
@@ -33,13 +34,20 @@ class Recording:
     """`inputs` and `outputs` are fixed Blobs, which each replay has to fill and to empty."""
 
     def __init__(
-        self, recorder: Recorder, name: str, inputs: list[Blob], outputs: list[Blob]
+        self,
+        recorder: Recorder,
+        name: str,
+        inputs: list[Blob],
+        outputs: list[Blob],
+        recompute: bool | None,
     ) -> None:
         self.name, self.inputs, self.outputs = name, inputs, outputs
         temporaries = {storage for storage in recorder.made_here if storage.orphaned}
         leases = {blob.storage: blob.lease for blob in (*inputs, *outputs)} | recorder.leases
         kept = [lease for storage, lease in leases.items() if storage not in temporaries]
         steps = [replace(step, accesses=dict(step.accesses)) for step in recorder.steps]
+        if recompute is not False:
+            steps = with_recomputation(steps, temporaries, always=bool(recompute))
         accesses = merged_accesses(steps)
         self.written = [k.storage for k in kept if accesses.get(k.storage, READ) != READ]
         self.task_count = len(steps)

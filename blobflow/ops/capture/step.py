@@ -28,13 +28,16 @@ PATIENCE = 50
 class CapturedStep(Generic[P, R]):
     """A function that is replayed. Made by `bf.capture`."""
 
-    def __init__(self, fn: Callable[P, R], check: bool, max_recordings: int) -> None:
+    def __init__(
+        self, fn: Callable[P, R], check: bool, max_recordings: int, recompute: bool | None = None
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"capture takes a function, not {fn!r}")
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
         self._name = getattr(fn, "__name__", type(fn).__name__)
         self._check = bool(check)
+        self._recompute = None if recompute is None else bool(recompute)
         self._limit = as_count("max_recordings", max_recordings)
         self._variants: list[Variant] = []  # the most recently used first
         self._lock = threading.Lock()  # a recording has one set of input Blobs
@@ -145,7 +148,7 @@ class CapturedStep(Generic[P, R]):
             comparison.compare(self._name, variant.summary, summary)
             return result
         try:
-            take.prepare(self._name)
+            take.prepare(self._name, self._recompute)
         except BaseException:
             take.run_once(leaves)
             raise
@@ -165,11 +168,16 @@ class CapturedStep(Generic[P, R]):
 
 
 def capture(
-    fn: Callable[P, R], *, check: bool = False, max_recordings: int = 8
+    fn: Callable[P, R],
+    *,
+    check: bool = False,
+    max_recordings: int = 8,
+    recompute: bool | None = None,
 ) -> CapturedStep[P, R]:
     """Wrap `fn`, so that its tasks are recorded once and then replayed without running it.
 
     Python values that it closes over are frozen; `check=True` runs it at every call, and raises
-    `CaptureError` where a replay would have differed. Its results are detached.
+    `CaptureError` where a replay would have differed. Its results are detached. `recompute` says
+    whether cheap tasks run twice to save memory; by default they do in steps of over 1 GiB.
     """
-    return CapturedStep(fn, check, max_recordings)
+    return CapturedStep(fn, check, max_recordings, recompute)

@@ -74,8 +74,8 @@ class Take:
         self.recorder.submit_once()
         return self._finish(leaves, self.outputs)
 
-    def prepare(self, name: str) -> None:
-        self.recording = Recording(self.recorder, name, self.inputs, self.outputs)
+    def prepare(self, name: str, recompute: Any) -> None:
+        self.recording = Recording(self.recorder, name, self.inputs, self.outputs, recompute)
         self.replayer = Replayer(self.recording)
         self.effects = self.recorder.assumptions.effects
         self.recorder = None

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...devices.blob import Blob
-from ...devices.context import Context
 from ...devices.device import Device
-from ...devices.storage import Region
 from .base import TensorState, blob_of, mixed_devices, region_of
+from .call import Call
 
 
 def launch(
@@ -29,7 +28,7 @@ def launch(
     """
     blob: Blob
     tensor: TensorState
-    call: _Call = _Call.__new__(_Call)
+    call: Call = Call.__new__(Call)
     call.kernel, call.settings, call.inputs = kernel, settings, len(inputs)
     call.regions = []
     reads: list[Blob] = []
@@ -58,24 +57,3 @@ def launch(
     device.exec(
         call, reads, writes, overwrites=overwrites, name=name, rng=rng, replayable=replayable
     )
-
-
-class _Call:
-    kernel: Callable[..., object]
-    regions: list[Any]
-    inputs: int
-    settings: tuple[Any, ...]
-
-    follows_live_rng = True  # in a CUDA graph, our random kernels look their key up
-
-    def frozen_parts(self) -> tuple[Any, ...]:
-        return self.kernel, *self.regions, *self.settings
-
-    def __call__(self, ctx: Context) -> None:
-        arguments: list[Any] = [ctx]
-        for index, region in enumerate(self.regions):
-            if isinstance(region, Region):
-                region = ctx.read(region) if index < self.inputs else ctx.write(region)
-            arguments.append(region)
-        arguments.extend(self.settings)
-        self.kernel(*arguments)

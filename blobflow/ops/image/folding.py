@@ -71,6 +71,6 @@ def filter_gradient(dy: Tensor, x: Tensor, layout: Layout, folding: Folding) -> 
 def _filter_gradient(
     ctx: Any, dy: Any, x: Any, dw: Any, shape: Shape, spec: ConvSpec, rows: int
 ) -> None:
-    gradient = ctx.scratch(shape, x.dtype)
+    gradient = ctx._spare(shape, x.dtype)
     convolution.filter_gradient(ctx, dy, x, gradient, spec)
     kernels.unfold_filter(ctx, gradient, dw, rows)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .columns import tiling
+from .cost import cheap
 from .cuda.kernel import Kernel, ceil_div, load, vector_width
 
 # Which values a ReLU let through: no ReLU, to be worked out again from x, or stored as bits.
@@ -79,6 +80,7 @@ def recall(
         _write_stats(stats, mean, variance.astype(stats.dtype), weight, bias, eps)
 
 
+@cheap
 def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, relu: bool) -> None:
     if ctx.on_cuda:
         shape, processors = x.shape, ctx._launch_stream.processors
@@ -96,6 +98,7 @@ def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, 
         y[...] = np.maximum(values, 0, out=values) if relu else values
 
 
+@cheap
 def normalize_parts(ctx: Any, *arguments: Any) -> None:
     """An x and its stats for each part; y, which takes them side by side; each part's `relu`."""
     *inputs, y, relus = arguments

@@ -14,6 +14,8 @@ from .cuda import pointwise
 class Formula:
     """A kernel: `formula(ctx, *operands, out, computed)`, with the dtype to compute in last."""
 
+    is_cheap = True
+
     def __init__(self, numpy: Callable[..., Any], cuda: str) -> None:
         self.numpy = numpy
         self.cuda = cuda

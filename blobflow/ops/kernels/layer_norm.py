@@ -11,11 +11,13 @@ import numpy as np
 
 from ..dtypes import widened
 from .columns import tiling
+from .cost import cheap
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 LOADS_PER_THREAD, MOST_WARPS, SHORT_ROWS_PER_BLOCK = 4, 8, 4
 
 
+@cheap
 def forward(ctx: Any, x: Any, weight: Any, bias: Any, y: Any, stats: Any, eps: float) -> None:
     if ctx.on_cuda:
         _by_rows(ctx, "forward", _dtype_of(weight, bias, x), (x, weight, bias, y, stats), eps)

@@ -1,4 +1,4 @@
-"""From arrays to the addresses that kernels take. Compiled, since every launch comes through."""
+"""From arrays to the addresses that kernels take."""
 
 from __future__ import annotations
 
@@ -17,13 +17,3 @@ def resolved(arguments: tuple[Any, ...], pointers: list[Any]) -> list[Any]:
 
 def addresses_of(arrays: Any) -> list[Any]:
     return [0 if array is None else array.data.ptr for array in arrays]
-
-
-def numbered(arrays: Any) -> dict[Any, Any] | None:
-    """The addresses by their place from 1, as cuDNN takes them; None if one is misaligned."""
-    found = {}
-    for place, array in enumerate(arrays, 1):
-        found[place] = address = array.data.ptr
-        if address & 15:
-            return None
-    return found

@@ -7,7 +7,6 @@ the type that arithmetic on it is done in.
 
 from __future__ import annotations
 
-import ctypes
 import re
 import struct
 from functools import cache
@@ -16,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ....devices import libcuda
+from ....devices.kernel_launch import KernelLaunch
 from .addresses import resolved
+from .rehearsal import Rehearsal
 
 C_TYPES = {
     "float16": "half",
@@ -85,7 +85,7 @@ class Kernel:
         codes = [_struct_code(parameter, macros) for parameter in parameters[1].split(",")]
         self.packer = struct.Struct("".join(codes))
         self.pointers = [index for index, code in enumerate(codes) if code == "P"]
-        self.loaded: dict[int, tuple[Any, ctypes.c_void_p]] = {}  # by card
+        self.loaded: dict[int, tuple[Any, int]] = {}  # by card
 
     def __call__(
         self, ctx: Any, grid: tuple[int, int], block: tuple[int, int], *arguments: Any
@@ -95,13 +95,16 @@ class Kernel:
         stream = ctx._launch_stream
         values = resolved(arguments, self.pointers)
         function = (self.loaded.get(stream.ordinal) or self._load(stream.ordinal))[1]
-        libcuda.launch(function, grid, block, stream.pointer, self.packer, values)
+        if isinstance(ctx, Rehearsal):
+            ctx.note_launch(function, grid, block, self.packer, values)
+        else:
+            KernelLaunch(function, grid, block, self.packer.pack(*values)).start(stream.pointer, [])
 
-    def _load(self, ordinal: int) -> tuple[Any, ctypes.c_void_p]:
+    def _load(self, ordinal: int) -> tuple[Any, int]:
         import cupy
 
         compiled = cupy.RawKernel(self.source, self.name, options=("--std=c++17",))
-        self.loaded[ordinal] = (compiled, ctypes.c_void_p(compiled.kernel.ptr))
+        self.loaded[ordinal] = (compiled, compiled.kernel.ptr)
         return self.loaded[ordinal]
 
 

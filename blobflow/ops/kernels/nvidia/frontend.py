@@ -13,8 +13,10 @@ from typing import Any
 
 import cudnn
 
-from ..cuda.addresses import numbered
-from .context import Array, Context, cudnn_handle
+from ..cuda.addresses import addresses_of
+from ..cuda.rehearsal import call_library
+from .context import Array, Context
+from .execution import Execution
 from .staging import VECTOR_BYTES, packed_copy
 
 VERSION = tuple(int(part) for part in re.findall(r"\d+", cudnn.__version__)[:3])
@@ -49,8 +51,7 @@ class Plan:
         self._graph = graph
         self._index = index
         # The public `execute` only works out the addresses and then calls this.
-        self._execute = graph._execute_plan_at_index
-        self._lock = threading.Lock()  # not every engine may be launched by two threads at once
+        self._execute = Execution(graph._execute_plan_at_index, index)
         self.workspace_bytes = 0
 
     @functools.cached_property
@@ -73,13 +74,11 @@ class Plan:
 
     def launch(self, ctx: Context, arrays: Sequence[Array]) -> bool:
         """Enqueue the plan. Returns False, having done nothing, if an array is misaligned."""
-        addresses = numbered(arrays)
-        if addresses is None:
+        if not all(map(is_aligned, arrays)):
             return False
         nbytes = self.workspace_bytes
         workspace = ctx.workspace_address(nbytes) if nbytes else 0
-        with self._lock:
-            self._execute(addresses, workspace, self._index, cudnn_handle(ctx))
+        call_library(ctx, self._execute, workspace, *addresses_of(arrays))
         return True
 
 
@@ -136,7 +135,7 @@ def mark_output(
 
 
 def is_aligned(array: Array) -> bool:
-    return bool(array.data.ptr % VECTOR_BYTES == 0)
+    return bool(array.data.ptr & (VECTOR_BYTES - 1) == 0)
 
 
 def run_on_copies(

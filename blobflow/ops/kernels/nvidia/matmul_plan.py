@@ -13,6 +13,7 @@ from typing import Any
 from nvmath.bindings import cublas
 from nvmath.bindings import cublasLt as lt
 
+from ..cuda.rehearsal import call_library
 from .context import Context
 from .matrix_layout import Layout, Product
 
@@ -74,10 +75,23 @@ class MatmulPlan:
     ) -> None:
         """Enqueue the product of the matrices at these addresses."""
         if not self.has_algorithm:
-            self._launch_classic(ctx, a, b, out, alpha, beta)
+            call_library(ctx, self._launch_classic, a, b, out, alpha, beta)
             return
         nbytes = self._workspace_bytes
         workspace = ctx.workspace_address(nbytes) if nbytes else 0
+        call_library(ctx, self._launch, a, b, out, bias, workspace, alpha, beta)
+
+    def _launch(
+        self,
+        ctx: Context,
+        a: int,
+        b: int,
+        out: int,
+        bias: int,
+        workspace: int,
+        alpha: float,
+        beta: float,
+    ) -> None:
         with self._lock:
             self._alpha.value = alpha
             self._beta.value = beta
@@ -99,7 +113,7 @@ class MatmulPlan:
                 self._out,
                 self._algorithm,
                 workspace,
-                nbytes,
+                self._workspace_bytes,
                 ctx.stream.ptr,
             )
 

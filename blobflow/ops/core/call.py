@@ -1,0 +1,105 @@
+"""The function of an op's task: a kernel, and where its operands lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...devices.context import Context
+from ...devices.storage import Region, Storage, new_region
+from ..kernels.cuda.rehearsal import rehearse
+from ..kernels.cuda.script import ALIGNMENT, Script
+
+MOST_SCRIPTS = 8192
+
+_SEEN_ONCE = object()
+
+
+class Call:
+    """On CUDA, from its second time on the same layouts, a script takes the kernel's place."""
+
+    kernel: Callable[..., object]
+    regions: list[Any]  # None and numbers stand for themselves
+    inputs: int
+    settings: tuple[Any, ...]
+
+    follows_live_rng = True  # in a CUDA graph, our random kernels look their key up
+
+    def frozen_parts(self) -> tuple[Any, ...]:
+        return self.kernel, *self.regions, *self.settings
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is better run again than have its results kept. See replay/recomputing.py."""
+        return getattr(self.kernel, "is_cheap", False)
+
+    def renamed(self, storages: dict[Storage, Storage]) -> Call:
+        """The same call on other Blobs of the same shapes."""
+        region: Region
+        twin: Call = Call.__new__(Call)
+        twin.kernel, twin.inputs, twin.settings = self.kernel, self.inputs, self.settings
+        twin.regions = []
+        for given in self.regions:
+            if isinstance(given, Region) and given.storage in storages:
+                region = given
+                given = new_region(storages[region.storage], region.geometry, region.key)
+            twin.regions.append(given)
+        return twin
+
+    def __call__(self, ctx: Context) -> None:
+        if ctx.lane.gpu is not None and self._run_script(ctx):
+            return
+        arguments: list[Any] = [ctx]
+        for index, region in enumerate(self.regions):
+            if isinstance(region, Region):
+                region = ctx.read(region) if index < self.inputs else ctx.write(region)
+            arguments.append(region)
+        arguments.extend(self.settings)
+        self.kernel(*arguments)
+
+    def _run_script(self, ctx: Context) -> bool:
+        region: Region
+        script: Script
+        parts: list[Any] = [self.kernel]
+        addresses: list[Any] = []
+        for given in self.regions:
+            if isinstance(given, Region):
+                region = given
+                address = region.storage.block.address()  # type: ignore[union-attr]
+                if region.storage.shared and address % ALIGNMENT:
+                    return False
+                addresses.append(address)
+                parts.append(region.key)
+            else:
+                parts.append(_exact(given))
+        for given in self.settings:
+            parts.append(_exact(given))
+        stream, key = ctx.lane.gpu, tuple(parts)
+        scripts: dict[Any, Any] = stream.scripts
+        try:
+            found = scripts.get(key, False)
+        except TypeError:  # a setting that cannot be hashed
+            return False
+        if found is False:
+            if len(scripts) >= MOST_SCRIPTS:
+                scripts.clear()
+            scripts[key] = _SEEN_ONCE
+            return False
+        if found is _SEEN_ONCE:
+            geometries = {
+                at: given.geometry
+                for at, given in enumerate(self.regions)
+                if isinstance(given, Region)
+            }
+            found = rehearse(self.kernel, stream, [*self.regions, *self.settings], geometries)
+            scripts[key] = found
+        if found is None:
+            return False
+        script = found
+        script.run(ctx, stream, addresses)
+        return True
+
+
+def _exact(value: Any) -> Any:
+    """As a key that tells 0.0 from -0.0, and finds NaN equal to itself."""
+    return repr(value) if type(value) is float and (value == 0 or value != value) else value

@@ -1,0 +1,2 @@
+cdef class Execution:
+    cdef object execute, index, lock
