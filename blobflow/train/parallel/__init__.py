@@ -1,0 +1,7 @@
+"""Data parallel training over processes and machines, on MPI and NCCL."""
+
+from .data_parallel import DataParallel
+from .launching import launched_by_mpi
+from .ranks import World, world
+
+__all__ = ["DataParallel", "World", "launched_by_mpi", "world"]

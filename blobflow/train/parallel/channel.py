@@ -1,0 +1,118 @@
+"""MPI's collectives as tasks.
+
+They run on a CPU device of their own, so one that waits for another rank holds up no computing.
+Each writes one Blob, which stands for the communicator, so they run in the order of submission.
+Each starts with the ranks comparing what they are about to do, so a difference is an error where
+MPI would hang or mix up buffers. Ending the program counts as a collective too.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...devices.blob import Blob
+from ...devices.context import Context
+from ...devices.cpu import CPU
+from ...devices.device import Device
+from ...devices.storage import Region, Storage, new_region
+from ...scheduler.errors import UsageError
+from ...scheduler.task import Task
+from . import ending
+
+PURPOSE_BYTES = 192
+# MPI spins while it waits. So the wait for a slower rank sleeps, for this share of its length.
+PAUSE_SHARE, LONGEST_PAUSE = 0.1, 0.01
+# Before MPI 4, a count has 31 bits.
+MOST_ELEMENTS = 1 << 30
+LISTED_RANKS = 8
+
+
+class Channel:
+    def __init__(self, mpi: Any) -> None:
+        self.mpi = mpi
+        self.comm = mpi.COMM_WORLD.Dup()  # apart from the program's own messages
+        self.rank: int = self.comm.rank
+        self.size: int = self.comm.size
+        self.device = CPU(1)
+        self.token = self.device.blob(0, "uint8", "MPI communicator")
+        if self.size > 1:
+            ending.watch(mpi, lambda: self.submit("leave", "end its program").wait())
+
+    def submit(
+        self,
+        name: str,
+        purpose: str,
+        action: Callable[[Context], Any] | None = None,
+        writes: Sequence[Blob] = (),
+    ) -> Task:
+        """Run `action` once every rank has come here with the same `purpose`."""
+        run = partial(self._run, purpose, action)
+        task = self.device.exec(run, writes=[self.token, *writes], name=name)
+        self.guard(self.device, self.token)
+        return task
+
+    def guard(self, device: Device, token: Blob) -> None:
+        """End the job if the last collective on `token` failed or was skipped.
+
+        A task that overwrites a marked Blob is not skipped, and finds the mark still there.
+        """
+        device.exec(partial(self._check, token.storage), overwrites=[token], name="check ranks")
+
+    def add_up(self, purpose: str, blob: Blob) -> None:
+        """Replace a Blob in host memory by its sum over the ranks."""
+        self.submit("all-reduce", purpose, partial(self._add_up, _whole(blob)), [blob])
+
+    def broadcast(self, purpose: str, blob: Blob) -> None:
+        """Replace a Blob in host memory by that of rank 0."""
+        self.submit("broadcast", purpose, partial(self._broadcast, _whole(blob)), [blob])
+
+    def gather(self, purpose: str, value: Any) -> list[Any]:
+        """The `value` of each rank. It waits."""
+        task = self.submit("all-gather", purpose, lambda ctx: self.comm.allgather(value))
+        values: list[Any] = task.result()
+        return values
+
+    def _run(self, purpose: str, action: Callable[[Context], Any] | None, ctx: Context) -> Any:
+        own = np.array([purpose.encode()], f"S{PURPOSE_BYTES}")
+        found = np.empty(self.size, own.dtype)
+        request = self.comm.Iallgather(own.view(np.uint8), found.view(np.uint8))
+        start = time.monotonic()
+        while not request.Test():
+            time.sleep(min(PAUSE_SHARE * (time.monotonic() - start), LONGEST_PAUSE))
+        if (found != own).any():
+            raise UsageError(_disagreement([each.decode(errors="ignore") for each in found]))
+        return None if action is None else action(ctx)
+
+    def _check(self, token: Storage, ctx: Context) -> None:
+        if token.failure is not None and self.size > 1:
+            ending.abort("it cannot take part in a collective", token.failure.error())
+
+    def _add_up(self, region: Region, ctx: Context) -> None:
+        for piece in _pieces(ctx.write(region).reshape(-1)):
+            self.comm.Allreduce(self.mpi.IN_PLACE, piece)
+
+    def _broadcast(self, region: Region, ctx: Context) -> None:
+        for piece in _pieces(ctx.write(region).reshape(-1).view(np.uint8)):
+            self.comm.Bcast(piece)
+
+
+def _whole(blob: Blob) -> Region:
+    """A recorded task that held the Blob itself would keep its memory out of the replay's plan."""
+    return new_region(blob.storage, blob.storage.geometry)
+
+
+def _pieces(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    return (array[start : start + MOST_ELEMENTS] for start in range(0, array.size, MOST_ELEMENTS))
+
+
+def _disagreement(purposes: list[str]) -> str:
+    first_ranks = {purpose: purposes.index(purpose) for purpose in purposes}
+    lines = [f"rank {rank} is about to {purpose}" for purpose, rank in first_ranks.items()]
+    rule = "the ranks are out of step; all must make the same collective calls in the same order:"
+    return "\n  ".join([rule, *lines[:LISTED_RANKS]])

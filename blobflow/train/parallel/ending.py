@@ -1,0 +1,101 @@
+"""How a rank that fails takes the job with it. MPI itself would leave the others waiting."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from ...scheduler import engine, failures, lifecycle, pending, waiting
+from .launching import launched_by_mpi
+
+# A launcher that hears of an abort drops the output that it has not yet passed on.
+OUTPUT_SECONDS = 0.2
+
+_aborting = threading.Lock()
+_process = os.getpid()
+
+
+def abort(reason: str, error: BaseException | None = None, status: int = 1) -> None:
+    """End every rank. A second thread that gets here waits for the first to do it."""
+    job = sys.modules["mpi4py.MPI"].COMM_WORLD
+    with _aborting:
+        try:
+            details = "".join(traceback.format_exception(error)) if error else ""
+            sys.stderr.write(f"{details}blobflow: rank {job.rank} ends the job: {reason}\n")
+            _flush()
+        finally:
+            job.Abort(status)
+
+
+def watch(mpi: Any, leave: Callable[[], object]) -> None:
+    """Abort on an uncaught exception, and call `leave` before MPI ends in any other way."""
+    process, report = os.getpid(), sys.excepthook
+
+    def is_running() -> bool:
+        return os.getpid() == process and not mpi.Is_finalized()
+
+    def on_exception(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        try:
+            report(kind, error, trace)
+        finally:
+            if is_running():
+                _abort_for(error)
+
+    def on_end(*_: object) -> None:
+        try:
+            leave()
+            for queue in list(pending.queues):
+                if not queue.inherited:
+                    waiting.drain(queue, engine.last_id())
+        except BaseException as error:
+            _abort_for(error)
+        for failure in failures.take_all_errors():
+            abort("it ended without seeing a failure", failure)
+
+    # MPI_Finalize starts by deleting this attribute, so a program may call it with tasks pending.
+    # Otherwise mpi4py calls it after all exit handlers, and ours deletes the attribute in time.
+    key = mpi.Comm.Create_keyval(delete_fn=on_end)
+    mpi.COMM_SELF.Set_attr(key, True)
+    atexit.register(lambda: is_running() and mpi.COMM_SELF.Delete_attr(key))
+    atexit.unregister(_end_unjoined)
+    sys.excepthook = on_exception
+
+
+def _abort_for(error: BaseException) -> None:
+    status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    abort("".join(traceback.format_exception_only(error)).strip(), status=status)
+
+
+def _end_unjoined() -> None:
+    """After an exception that came before this rank joined the others, who may be waiting."""
+    error, mpi = getattr(sys, "last_value", None), sys.modules.get("mpi4py.MPI")
+    if error is None or os.getpid() != _process:
+        return
+    lifecycle._finish()
+    if mpi is not None and mpi.Is_initialized():
+        if not mpi.Is_finalized():
+            _abort_for(error)
+    elif os.environ.get("PMI_SIZE", "1") != "1":
+        # Before MPI_Init, MPICH's launcher ends the job for a signal, and for no exit status.
+        _flush()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    time.sleep(OUTPUT_SECONDS)
+
+
+if launched_by_mpi():
+    atexit.register(_end_unjoined)

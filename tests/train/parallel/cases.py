@@ -1,0 +1,360 @@
+"""What every rank of a job runs: `cases.py KIND...`. Starting ranks is slow, so cases share a job.
+
+"sim-nccl" puts MPI in the place of NCCL's kernel, and keeps all the ordering around it.
+"""
+
+import contextlib
+import copy
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.gates import Gate, held
+
+import blobflow as bf
+from blobflow import layers, ops, train
+from blobflow.train.parallel import DataParallel, transports, world
+
+CASES = []
+
+
+def case(run):
+    CASES.append(run)
+    return run
+
+
+def network(device, seed=0):
+    bf.manual_seed(seed)
+    stack = [layers.Conv2d(2, 3, 2), layers.Tanh(), layers.Flatten(), layers.Linear(12, 8)]
+    return layers.Sequential(*stack, layers.Tanh(), layers.Linear(8, 3)).to(device)
+
+
+def wrap(module):
+    return DataParallel(module, bucket_bytes=150)
+
+
+def batch(size, seed=0, shape=(2, 3, 3)):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(size, *shape)).astype("float32"), rng.integers(3, size=size)
+
+
+def joined(arrays, device):
+    return [bf.tensor(array, device) for array in arrays]
+
+
+def shard(arrays, device):
+    return joined([np.array_split(array, world().size)[world().rank] for array in arrays], device)
+
+
+def gradients(model):
+    return {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+
+
+def check(found, expected, tolerance=1e-5):
+    """Close to what one process has, and the same bits on every rank."""
+    from mpi4py import MPI
+
+    assert found.keys() == expected.keys()
+    for name, tensor in found.items():
+        values, wanted = tensor.numpy(), expected[name].numpy()
+        assert values.dtype == wanted.dtype
+        np.testing.assert_allclose(values.astype(float), wanted.astype(float), atol=tolerance)
+        assert len(set(MPI.COMM_WORLD.allgather(values.tobytes()))) == 1
+
+
+def trainer(model):
+    optimizer = train.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.1)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = ops.cross_entropy(model(x), y)
+        loss.backward()
+        train.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def train_both(device, make, sizes, convert=lambda step: step, shape=(2, 3, 3)):
+    alone, model = make(device), wrap(make(device, seed=world().rank))
+    step_alone, step = trainer(alone), convert(trainer(model))
+    for index, size in enumerate(sizes):
+        expected = step_alone(*joined(batch(size, index, shape), device))
+        x, y = shard(batch(size, index, shape), device)
+        loss = world().mean(step(x, y), len(x))
+    check(model.state_dict() | {"loss": loss}, alone.state_dict() | {"loss": expected})
+    return step
+
+
+@case
+def the_weights_are_those_of_one_process_on_the_joined_batch(device):
+    train_both(device, network, [8, 7, 1, 5])
+
+
+@case
+def ranks_may_replay_while_others_record(device):
+    # With two ranks, 7 samples give rank 0 the shape that 8 do, and rank 1 a new one.
+    step = train_both(device, network, [8, 8, 8, 7, 7, 7, 1, 1, 1, 8], bf.capture)
+    assert step.stats()["replays"] >= 4
+
+
+@case
+def a_checked_capture_finds_nothing_stale(device):
+    train_both(device, network, [4] * 4, lambda step: bf.capture(step, check=True))
+
+
+class Branches(layers.Module):
+    """Only rank 0 uses `rare`, nobody uses `idle`, `frozen` is not trained, `tied` comes twice."""
+
+    def __init__(self, device, seed=0):
+        bf.manual_seed(seed)
+        self.tied, self.rare, self.idle, self.frozen = (layers.Linear(3, 3) for _ in range(4))
+        self.again = self.tied
+        self.frozen.requires_grad_(False)
+        self.register_buffer("offset", bf.tensor(np.full(3, seed, "int64")))
+        self.to(device)
+
+    def forward(self, x):
+        x = self.again(self.frozen(self.tied(x).tanh()))
+        if len(x) == 6 or world().rank == 0:
+            x = ops.cat([self.rare(x[:1]), x[1:]])
+        return x
+
+
+@case
+def parameters_may_be_unused_frozen_or_tied(device):
+    train_both(device, Branches, [6, 6], shape=(3,))
+    step = train_both(device, Branches, [6] * 4, bf.capture, shape=(3,))
+    assert step.stats()["replays"] == 2
+
+
+@case
+def gradients_add_up_over_backward_calls(device):
+    alone, model = network(device), wrap(network(device))
+    for net, part in (alone, joined), (model, shard):
+        batches = [part(batch(size, size), device) for size in (5, 1, 4)]
+        for loss in [ops.cross_entropy(net(x), y) for x, y in batches]:
+            loss.backward()
+    check(gradients(model), gradients(alone))
+
+
+@case
+def a_block_is_reduced_once_across_devices(device):
+    alone, plain = network(device), network(device)
+    plain[-1].to("cpu")
+    model = wrap(plain)
+
+    def step(x, y):
+        with model.accumulate(len(x)):
+            for at in range(len(x)):
+                hidden = plain[:-1](x[at : at + 1]).to("cpu")
+                (ops.cross_entropy(plain[-1](hidden), y[at : at + 1].to("cpu")) / len(x)).backward()
+
+    step = bf.capture(step)
+    for size in (5, 1, 5, 5, 5):
+        x, y = joined(batch(size), device)
+        ops.cross_entropy(alone(x), y).backward()
+        step(*shard(batch(size), device))
+    check(gradients(model), gradients(alone))
+    assert step.stats()["replays"] == 1
+
+
+@case
+def two_models_share_one_backward(device):
+    alone, plain = network(device), network(device)
+    first, second = wrap(plain[:3]), wrap(plain[3:])
+    for net, part in (alone, joined), (lambda x: second(first(x)), shard):
+        x, y = part(batch(5), device)
+        ops.cross_entropy(net(x), y).backward()
+    check(gradients(plain), gradients(alone))
+
+
+@case
+def sixteen_bit_gradients_are_summed_without_overflow(device):
+    for dtype in ("float16", "bfloat16"):
+        model = wrap(layers.Linear(2, 1, bias=False).to(device, dtype))
+        x = bf.tensor(np.tile([49152, world().rank], (4, 1)), device, dtype)
+        model(x).mean().backward()
+        expected = bf.tensor([[49152, (world().size - 1) / 2]], device, dtype)
+        check(gradients(model), {"weight": expected}, 0)
+
+
+@case
+def running_statistics_are_averaged(device):
+    alone, model = layers.BatchNorm1d(3).to(device), wrap(layers.BatchNorm1d(3).to(device))
+    data = batch(7, shape=(3,))[0]
+    for rows in data, data[:0], data[:3]:
+        alone(bf.tensor(rows, device))
+        own = shard([rows], device)[0] if len(rows) == 7 else bf.tensor(rows, device)
+        model(own[:0] if len(rows) == 3 and world().rank else own).mean().backward()
+    state = model.state_dict()
+    check(state, alone.state_dict() | {"running_var": state["running_var"]})
+    assert state["num_batches_tracked"].item() == 2
+
+
+@case
+def dropout_masks_differ_by_rank_and_follow_the_seed(device):
+    from mpi4py import MPI
+
+    model = wrap(layers.Sequential(layers.Linear(1, 256), layers.Dropout()).to(device))
+    masks = []
+    for _ in range(2):
+        device.seed(3)
+        masks.append((model(bf.ones((1, 1), device=device)).numpy() == 0).tobytes())
+    assert masks[0] == masks[1]
+    assert len(set(MPI.COMM_WORLD.allgather(masks[0]))) == world().size
+
+
+class Pause(ops.Function):
+    """Its backward is `task`, which also waits for `blob`."""
+
+    @staticmethod
+    def forward(ctx, x, task, blob):
+        ctx.task, ctx.blob = task, blob
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        grad.device.exec(ctx.task, [ctx.blob], [grad])
+        return grad, None, None
+
+
+@case
+def a_bucket_is_reduced_while_backward_still_runs(device):
+    plain = network(device)
+    model, blob, gate = DataParallel(plain, bucket_bytes=1), device.blob(1), Gate()
+    on_cuda = isinstance(device, bf.CUDA)  # where a task's function cannot hold a stream up
+    task = (lambda ctx: None) if on_cuda else gate
+    plain.forward = lambda x: plain[-1](Pause.apply(plain[:-1](x), task, blob))
+    transport = model._reducer.transport
+    with mock.patch.object(transport, "start", wraps=transport.start) as start:
+        with gate, held(blob) if on_cuda else contextlib.nullcontext():
+            model(shard(batch(4), device)[0]).mean().backward()
+            first, last = start.call_args_list[0].args[1], start.call_args_list[-1].args[1]
+            first.wait(timeout=30)
+            assert first.numpy()[-1] == 4  # the samples of all ranks
+            if not on_cuda:
+                gate.wait_until_entered()
+            with pytest.raises(TimeoutError):
+                last.wait(timeout=0)
+        assert last.numpy()[-1] == 4
+
+
+@case
+def backward_goes_on_while_a_collective_waits_for_another_rank(device):
+    from mpi4py import MPI
+
+    model = wrap(network(device))
+    x = shard(batch(4), device)[0].requires_grad_()
+    loss = model(x).mean()
+    if world().rank == 0:
+        loss.backward()
+        x.grad.blob.wait(timeout=30)  # the very end of backward
+    MPI.COMM_WORLD.Barrier()
+    if world().rank > 0:
+        loss.backward()
+    check(gradients(model), gradients(model))
+
+
+@case
+def results_may_be_nested(device):
+    alone, plain = network(device), network(device)
+    plain.forward = lambda inputs: {"out": (plain[-1](plain[:-1](inputs["x"])), None)}
+    model = wrap(plain)
+    model(inputs={"x": shard(batch(3), device)[0]})["out"][0].mean().backward()
+    alone(joined(batch(3), device)[0]).mean().backward()
+    check(gradients(model), gradients(alone))
+
+
+@case
+def metrics_are_summed_and_averaged(device):
+    job, ranks = world(), np.arange(world().size)
+    assert (job.local_rank, job.local_size) == (job.rank, job.size)
+    assert 1 <= job.cores <= max(1, bf.device("cpu").workers)
+    assert job.sum(2**40 + job.rank) == sum(2**40 + ranks)
+    assert job.sum([1, job.rank]).tolist() == [job.size, ranks.sum()]
+    assert job.mean(job.rank, job.rank + 1) == pytest.approx(np.average(ranks, weights=ranks + 1))
+    assert job.mean(np.nan if job.rank else 3, weight=job.rank == 0) == 3
+    assert np.isnan(job.mean(1, weight=0))
+    total = job.sum(bf.tensor([[1.0, 2.0], [3.0, 4.0]], device, "float32").T)
+    assert (total.device, total.dtype) == (device, "float32")
+    assert (total.numpy() / job.size).tolist() == [[1, 3], [2, 4]]
+    with pytest.raises(TypeError, match="cannot sum 'loss'"):
+        job.sum("loss")
+    with pytest.raises(ValueError, match="at least 0, not -1"):
+        job.mean(1, -1)
+
+
+@case
+def misuse_is_refused(device):
+    plain = network(device)
+    model, x = wrap(plain), shard(batch(4), device)[0]
+    assert (model.rank, model.world_size) == (world().rank, world().size)
+    with pytest.raises(bf.UsageError, match="shard is unknown"):
+        plain(x).mean().backward()
+    assert not gradients(model)
+    with pytest.raises(ValueError, match="already"):
+        wrap(model)
+    with pytest.raises(ValueError, match="not 'gloo'"):
+        DataParallel(plain, backend="gloo")
+    with pytest.raises(TypeError, match=r"its \.module"):
+        copy.deepcopy(model)
+    with model.accumulate(1), pytest.raises(bf.UsageError, match="again"), model.accumulate(1):
+        pass
+    plain[-1].bias = layers.Parameter(bf.zeros(3, device=device))
+    with pytest.raises(bf.UsageError, match="Wrap the changed model anew"):
+        model(x)
+    newer = wrap(plain)
+    newer(x).mean().backward()
+    with pytest.raises(bf.UsageError, match="newer"):
+        model(x)
+    if world().size > 1:
+        with pytest.raises(ValueError, match=r"weight \(float32\[1, 2\].* rank 1 .*\[2, 2\]"):
+            wrap(layers.Linear(2, 1 + world().rank))
+
+
+def check_backend(kind, device):
+    on_own_card = kind == "cuda" and world().size == 1
+    assert wrap(network(device)).backend == ("nccl" if on_own_card else "mpi")
+    assert DataParallel(network(device), backend="mpi").backend == "mpi"
+    if not on_own_card:
+        obstacle = "share the card" if kind == "cuda" else "not on one CUDA card"
+        with pytest.raises(ValueError, match=obstacle):
+            DataParallel(network(device), backend="nccl")
+
+
+def simulated_nccl():
+    channel = world()._channel
+    comm = channel.mpi.COMM_WORLD.Dup()
+    transport = transports.OverNCCL(
+        channel, bf.Simulated(1), lambda array, ctx: comm.Allreduce(channel.mpi.IN_PLACE, array)
+    )
+
+    def choose(channel, backend, devices):
+        return transport if len(devices) == 1 else transports.OverMPI(channel)
+
+    return mock.patch.object(transports, "choose", choose)
+
+
+def main(kinds):
+    for kind in kinds:
+        # One lane, so that a collective in the way of computing would stop it.
+        if kind == "cuda":
+            device = bf.CUDA(0, streams=1)
+        else:
+            device = bf.CPU(1) if kind == "cpu" else bf.Simulated(1, schedule=world().rank)
+        check_backend(kind, device)
+        with simulated_nccl() if kind == "sim-nccl" else contextlib.nullcontext():
+            for run in CASES:
+                run(device)
+                device.sync()
+                sys.stdout.write(f"{kind} {run.__name__} passed\n")
+                sys.stdout.flush()
+            if kind != "cpu":
+                train_both(bf.device(kind.partition("-")[0]), network, [8, 7] * 4, bf.capture)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
