@@ -28,6 +28,7 @@ cdef class Context:
     cpdef object write(self, target)
     cdef object _array(self, target, bint writable)
     cdef Workspace _workspace(self, nbytes)
+    cdef object _allocate(self, shape, dtype)
     cdef int _check_running(self) except -1
     cdef object _gpu(self, str member)
 

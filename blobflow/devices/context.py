@@ -109,14 +109,19 @@ class Context:
             if space.spare is None or space.spare.size < nbytes:
                 space.spare_arrays.clear()
                 space.spare = None
-                space.spare = self.lane.xp.empty(nbytes, np.uint8)
+                space.spare = self._allocate(nbytes, np.uint8)
             array = space.spare[:nbytes].view(dtype).reshape(shape)
             space.spare_arrays[shape, dtype] = array
+        if self.task.witness is not None:
+            self.task.witness.observer.lent(self.task, "spare memory", array)
         return array
 
     def scratch(self, shape: Any, dtype: Any) -> Any:
         """A new, uninitialised array for this task alone."""
-        return self.lane.xp.empty(shape, dtype)
+        array = self._allocate(shape, dtype)
+        if self.task.witness is not None:
+            self.task.witness.observer.lent(self.task, "scratch memory", array)
+        return array
 
     @property
     def stream(self) -> Any:
@@ -195,10 +200,18 @@ class Context:
             space = lane.workspace = Workspace()
         if space.nbytes < nbytes:
             space.memory, space.nbytes = None, -1  # first, or there may be no room for both
-            space.memory = lane.xp.empty(nbytes, np.uint8)
+            space.memory = self._allocate(nbytes, np.uint8)
             space.address = None if lane.gpu is None else space.memory.data.ptr
             space.nbytes = nbytes
+        if self.task.witness is not None and nbytes:
+            self.task.witness.observer.lent(self.task, "a workspace", space.memory[:nbytes])
         return space
+
+    def _allocate(self, shape: Any, dtype: Any) -> Any:
+        array = self.lane.xp.empty(shape, dtype)
+        if self.task.witness is not None:
+            self.task.witness.observer.allocated(array)
+        return array
 
     def _check_running(self) -> int:
         if not self.task.running:
@@ -230,6 +243,7 @@ def call_outside_queue(step: Any, rng_key: Any, lane: DeviceLane) -> None:
     thread = this_thread()
     task: Task = new_task(step.fn, step.device._queue, step.name, 0)
     task.accesses, task.rng_key, task.running = step.accesses, rng_key, True
+    task.witness = None  # nothing runs yet
     thread.task = task
     try:
         task.fn(open_context(task, lane))

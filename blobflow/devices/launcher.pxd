@@ -9,10 +9,12 @@ from .context cimport DeviceLane, open_context
 from .memory cimport Block, Pool
 from .storage cimport Storage
 
+cdef list observers
+
 
 cdef class Launcher:
     cdef Queue queue
-    cdef readonly object driver
+    cdef public object driver
     cdef readonly Pool pool
     cdef readonly list compute, lanes
     cdef dict by_role

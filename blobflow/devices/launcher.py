@@ -13,6 +13,7 @@ from ..scheduler.queue import Queue
 from ..scheduler.task import Task
 from ..scheduler.terms import COMPLETED, OVERWRITE, READ, Bytes, Count
 from ..scheduler.threads import ThreadState, this_thread
+from ..scheduler.witness import observers
 from .context import DeviceLane, open_context
 from .driver import Driver
 from .memory import Block, Pool
@@ -29,7 +30,7 @@ LARGE_BYTES = 8 << 20
 class Launcher:
     def __init__(self, queue: Queue, driver: Driver, pool: Pool, streams: Any) -> None:
         self.queue = queue
-        self.driver = driver
+        self.driver = driver  # a race checker puts itself in between, so look it up for each call
         self.pool = pool
         names = [*[f"compute {index}" for index in range(streams)], *COPY_ROLES]
         self.lanes = [DeviceLane(name, driver.xp, pool, driver.new_stream()) for name in names]
@@ -149,6 +150,8 @@ class Launcher:
         return complete(task, None)
 
     def _enqueue(self, task: Task) -> int:
+        if observers:
+            observers[0].launching(self, task)
         chosen: Any = self.by_role[task.role] if task.role else choose(self.compute, task)
         lane: DeviceLane = chosen
         # Newest first: waiting for it often implies the older ones.

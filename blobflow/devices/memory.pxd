@@ -9,6 +9,7 @@ cdef class Block:
     cdef readonly long long nbytes
     cdef readonly object make_array
     cdef readonly Pool pool
+    cdef public object address
     cdef dict writable_arrays, read_only_arrays
     cdef object known_address
     cdef Resource last_tenant

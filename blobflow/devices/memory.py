@@ -43,6 +43,7 @@ class Block:
         self.nbytes: int = nbytes
         self.make_array = make_array
         self.pool: Pool | None = None  # that it is on loan from
+        self.address: int | None = None  # of its first byte, once a race checker has asked
         self.writable_arrays: dict[Any, Any] = {}
         self.read_only_arrays: dict[Any, Any] = {}
         self.known_address: Any = None

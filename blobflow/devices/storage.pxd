@@ -19,6 +19,7 @@ cdef class Storage(Resource):
     cdef Task birth
     cdef public bint written
     cdef public bint shared
+    cdef public bint divided
     cdef public unsigned char tag
     cdef readonly long long serial
     cdef public bint orphaned
@@ -29,6 +30,7 @@ cdef class Storage(Resource):
     cdef int ensure_host_block(self, bint zeroed) except -1
 
 
+cdef list observers
 cdef long long _serial
 cpdef long long next_serial() noexcept
 cpdef Region new_region(Storage storage, tuple geometry, key=*)

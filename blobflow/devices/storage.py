@@ -8,6 +8,7 @@ import numpy as np
 
 from ..scheduler.queue import Queue
 from ..scheduler.task import Resource, Task
+from ..scheduler.witness import observers
 from .arguments import Shape
 from .memory import Block, Geometry, Pool, host_array
 
@@ -28,6 +29,7 @@ class Storage(Resource):
     birth: Task | None  # a reader that zeroed the block, which other readers must follow
     written: bool  # a writer has had its turn on a stream of the Blob's own device
     shared: bool  # another library holds its memory too, and may change it unseen
+    divided: bool  # tasks declare it only to keep it, and each uses a part
     tag: (
         int  # changed by its owner whenever tasks recorded before would no longer be the right ones
     )
@@ -55,6 +57,8 @@ class Storage(Resource):
     def ensure_host_block(self, zeroed: bool) -> int:
         if self.block is None:
             raw = (np.zeros if zeroed else np.empty)(self.nbytes, np.uint8)
+            if observers:
+                observers[0].allocated(raw)
             block = Block(raw, self.nbytes, host_array)
             if self.block is None:  # NumPy releases the GIL, and two readers may get here
                 self.block = block

@@ -16,6 +16,7 @@ from ..scheduler import engine, waiting
 from ..scheduler.task import declare, new_task
 from ..scheduler.terms import READ
 from ..scheduler.threads import this_thread
+from ..scheduler.witness import observers
 from .arguments import as_dtype
 from .storage import HOST, Storage
 
@@ -92,6 +93,8 @@ def _snapshot(device: Device, array: NDArray[Any], dtype: Any) -> Blob:
     device._check_may_submit()
     staging = device._stage(array.shape, dtype)
     np.copyto(staging.storage.array(), array, "unsafe")
+    for observer in observers:
+        observer.host_wrote("snapshot", staging.storage, 0, staging.nbytes)
     return staging
 
 

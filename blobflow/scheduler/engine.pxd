@@ -19,5 +19,5 @@ cpdef int complete(Task task, Queue serving) except -1
 cdef int _close_record(Task task, Record record) except -1
 cdef object _inherited_failure(Task task)
 cdef int _mark(Task task) except -1
-cdef int _release(list tasks, Queue serving) except -1
+cdef int _release(Task cause, list tasks, Queue serving) except -1
 cdef int _run_immediate() except -1

@@ -48,6 +48,8 @@ def submit(task: Task) -> bool:
     task.id = _last_id
     queue.admit(task)
     link(task)
+    if task.witness is not None:
+        task.witness.note_submission()
     if task.record is not None:
         task.record.id = task.id
         task.record.ready = 0 if task.unmet else perf_counter()
@@ -79,7 +81,8 @@ def perform(task: Task, context: Any) -> int:
     task.started = True
     if task.failure is None:
         task.failure = _inherited_failure(task)
-    if task.failure is None:
+    runs: bool = task.failure is None
+    if runs:
         outer = thread.task
         thread.task = task
         task.running = True
@@ -99,6 +102,8 @@ def perform(task: Task, context: Any) -> int:
     if record is not None:
         record.finished = perf_counter()
     _mark(task)
+    if task.witness is not None:
+        task.witness.observer.performed(task, runs)
     task.fn = None
     return 0
 
@@ -116,7 +121,7 @@ def launched(task: Task) -> int:
     """The task is on its stream, with an event behind it. Atomic until `owners` is dropped."""
     task.stage = LAUNCHED
     if task.followers:
-        _release(task.followers, None)
+        _release(task, task.followers, None)
     task.predecessors = None
     task.owners = None
     return 0
@@ -136,12 +141,15 @@ def complete(task: Task, serving: Queue | None) -> int:
     task.owners = task.waiters = task.clock = None
     task.accesses = _NOTHING
     queue.demand -= len(task.successors) + (len(waiters) if waiters is not None else 0)
-    _release(task.successors, serving)
+    _release(task, task.successors, serving)
     if queue.retired and queue.pending == 0:
         queue.wake_all()
 
     # Memory goes back before anybody hears of the completion.
     del owners, accesses
+    if task.witness is not None:
+        task.witness.legacy = None
+        task.witness = None
     if waiters is not None:
         for wake in waiters:
             wake()
@@ -190,10 +198,12 @@ def _mark(task: Task) -> int:
     return 0
 
 
-def _release(tasks: Tasks, serving: Queue | None) -> int:
+def _release(cause: Task, tasks: Tasks, serving: Queue | None) -> int:
     task: Task
     queue: Queue
     for task in tasks:
+        if task.witness is not None:
+            task.witness.note_release(cause.witness)
         task.unmet -= 1
         if task.unmet == 0:
             if task.record is not None:

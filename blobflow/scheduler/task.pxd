@@ -1,4 +1,7 @@
 from .record cimport Record
+from .witness cimport Witness
+
+cdef list observers
 
 
 cdef class Resource:
@@ -25,6 +28,7 @@ cdef class Task:
     cdef public object role
     cdef public object layer
     cdef public Record record
+    cdef readonly Witness witness
     cdef public bint replayable
 
     cdef int stage

@@ -11,6 +11,7 @@ from .failures import Failure
 from .origins import user_origin
 from .record import Record
 from .terms import COMPLETED, LAUNCHED, READ, WRITE, Mode
+from .witness import Witness, observers
 
 
 class Resource:
@@ -49,6 +50,7 @@ class Task:
     role: str | None  # the kind of lane that it asks for
     layer: Any  # for traces: None, a module's path, or an InPass
     record: Record | None  # while a trace is on
+    witness: Witness | None  # while races are checked
     replayable: bool  # it may be frozen in a CUDA graph
 
     stage: int
@@ -174,6 +176,8 @@ def new_task(fn: Any, queue: Any, name: Any, priority: Any) -> Task:
     if queue.domain is not None:
         task.followers = []
         task.predecessors = []
+    if observers:
+        task.witness = observers[0].new_witness()
     return task
 
 

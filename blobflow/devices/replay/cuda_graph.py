@@ -23,6 +23,7 @@ from ..device import Device
 from ..memory import Block
 from ..storage import Storage
 from . import ordering
+from .captured import Captured
 from .cuda_launch import Graph
 from .cuda_mailbox import Mailbox
 from .memory_plan import ALIGNMENT
@@ -92,7 +93,7 @@ class GraphBuilder:
                 storage.written = True
             chain = [[index - 1] if index else [] for index in range(len(steps))]
             urgent, counters = [False] * len(steps), [stand_in.ptr] * len(steps)
-            with self._captured(steps, chain, urgent, counters, stand_in.ptr, allocate):
+            with self._captured(steps, chain, urgent, counters, stand_in.ptr, allocate, []):
                 pass
         return sizes
 
@@ -120,6 +121,7 @@ class GraphBuilder:
             parents = ordering.Graph(ordering.conflicts(steps)).parents
         urgent = [not self.serial and slack.get(step, 0) < URGENT_SLACK for step in steps]
         taken: dict[Step, int] = {}
+        noted: list[Captured] = []
 
         def allocate(step: Step, nbytes: int) -> Any:
             if nbytes == 0:
@@ -128,22 +130,25 @@ class GraphBuilder:
             taken[step] = offset + _aligned(nbytes)
             if step not in scratch or taken[step] > scratch[step].nbytes:
                 raise CaptureError("it allocates more memory in one call than in another")
-            return scratch[step].array(((nbytes,), np.dtype(np.uint8), offset, None), True).data
+            piece = scratch[step].array(((nbytes,), np.dtype(np.uint8), offset, None), True).data
+            noted[-1].scratch.append((piece.ptr, nbytes))
+            return piece
 
         def instantiate(stamp: Stamp | None) -> ctypes.c_void_p:
             taken.clear()
+            noted.clear()
             handle = ctypes.c_void_p()
             with (
                 cupy.cuda.Device(self.driver.ordinal),
                 self._captured(
-                    steps, parents, urgent, counters, live_rng, allocate, stamp
+                    steps, parents, urgent, counters, live_rng, allocate, noted, stamp
                 ) as graph,
             ):
                 flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
                 libcuda.call("cuGraphInstantiateWithFlags", ctypes.byref(handle), graph, flags)
             return handle
 
-        return Graph(instantiate, steps, parents, mailbox, state)
+        return Graph(instantiate, steps, parents, mailbox, state, noted)
 
     @contextlib.contextmanager
     def _captured(
@@ -154,6 +159,7 @@ class GraphBuilder:
         counters: Sequence[int],
         live_rng: int | None,
         allocate: Callable[[Step, int], Any],
+        noted: list[Captured],
         stamp: Stamp | None = None,
     ) -> Iterator[ctypes.c_void_p]:
         main, side = (lane.stream for lane in self.lanes)
@@ -173,10 +179,13 @@ class GraphBuilder:
                     after = [node for parent in parents[index] for node in ends[parent]]
                     _continue_from(lane.stream, after or roots)
                     lane.stream.begin_step(counters[index])
+                    own_counters = (counters[index], COUNTER_BYTES)
+                    noted.append(Captured(step, _last_nodes(lane.stream), [], [own_counters]))
                     key = (0, random_tasks) if step.random_tasks else None
                     with cupy.cuda.using_allocator(partial(allocate, step)):
                         _add(step, lane, key)
                     ends.append(_stamped(lane.stream, stamp, index + 1))
+                    noted[-1].ends.extend(ends[-1])
                     random_tasks += step.random_tasks
                 # A capture can end only on a stream that follows all of it.
                 inner = {parent for own in parents for parent in own}

@@ -12,9 +12,11 @@ import cupy
 import cupyx
 import numpy as np
 
+from ...scheduler.witness import observers
 from .. import libcuda, tracing
 from ..blob import Blob
 from ..cuda_stream import Stream
+from .captured import Captured
 from .cuda_mailbox import Mailbox
 from .recorder import Step
 
@@ -51,6 +53,7 @@ class Graph:
         parents: Sequence[list[int]],
         mailbox: Mailbox | None,
         counters: Blob,
+        captured: Sequence[Captured],
     ) -> None:
         self.instantiate, self.steps, self.parents = instantiate, steps, parents
         self.step_count = len(steps)
@@ -61,6 +64,7 @@ class Graph:
         self.blobs = [counters, self.stamps, *(mailbox.blobs if mailbox else ())]
         self.start = libcuda.library().cuGraphLaunch
         self.handle = self._build(None)
+        self.captured = list(captured)  # each build fills the argument anew
         self.timed: tuple[ctypes.c_void_p, list[TimedStep]] | None = None
 
     def __call__(self, ctx: Any) -> None:
@@ -75,6 +79,8 @@ class Graph:
             libcuda.raise_error(status)
         if mailbox is not None:
             mailbox.sent += 1
+        for observer in observers:
+            observer.launched_graph(self)
         if handle is not self.handle:
             record.stamps = cupyx.empty_pinned(self.stamps.shape, np.uint64)
             self.stamps.storage.array().get(out=record.stamps, blocking=False)

@@ -16,6 +16,7 @@ import numpy as np
 
 from ...scheduler.origins import user_origin
 from ...scheduler.terms import OVERWRITE, READ, WRITE
+from ...scheduler.witness import observers
 from ..blob import Blob
 from ..device import Device
 from .recorder import Step
@@ -58,7 +59,7 @@ class Mailbox:
         self.words = 2 + len(inputs) + len(outputs)
         self.packer = struct.Struct(f"{self.words}Q")
         self.ring = device._stage((LETTERS, self.words), _WORD)
-        self.ring.storage.weight = 0
+        self.ring.storage.weight, self.ring.storage.divided = 0, True
         self.ring_bytes = self.ring.storage.array().reshape(-1).view(np.uint8).data
         self.sent = 0
         self.halves = [cupy.cuda.Event(disable_timing=True) for _ in range(2)]
@@ -93,7 +94,12 @@ class Mailbox:
         if place == 0:  # the replays that read this half of the ring last time must be over
             self.halves[1 - half].record(stream.native)
             self.halves[half].synchronize()
+            for observer in observers:
+                observer.streams.recorded(self.halves[1 - half], stream)
+                observer.streams.happened(self.halves[half])
         self.packer.pack_into(self.ring_bytes, slot * self.packer.size, *words)
+        for observer in observers:
+            observer.posted(self.ring.storage, slot * self.packer.size, self.packer.size)
 
     def _take_inputs(self, ctx: Any) -> None:
         numbers = map(np.uint64, (self.ring.storage.array().ctypes.data, LETTERS, self.words))

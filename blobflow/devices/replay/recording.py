@@ -181,7 +181,7 @@ def _add_edges(steps: list[Step], further_waits: list[list[int]]) -> list[Resour
 
 def _new_arena(device: Device, nbytes: int) -> Blob:
     arena = device._new_blob((nbytes,), _BYTE, "replay arena")
-    arena.storage.weight = 0
+    arena.storage.weight, arena.storage.divided = 0, True
     if device._launcher is None:
         arena.storage.array()
     else:
