@@ -10,13 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .ordering import Graph
 
 LAG = 24
-SPARE_SHARE, SPARE_BYTES = 0.1, 32 << 20  # what lagging may add to the least possible peak
+# Lagging may add this share of the least possible peak, within these bounds.
+SPARE_SHARE, LEAST_SPARE, MOST_SPARE = 0.2, 32 << 20, 64 << 20
 ALIGNMENT = 512
 
 
@@ -69,7 +71,7 @@ def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int]) -> list[int]:
     alive = np.zeros(max(wanted) + 1, np.int64)
     for tenant in tenants:
         alive[tenant.first : tenant.last + 1] += tenant.size
-    budget = alive.max() * (1 + SPARE_SHARE) + SPARE_BYTES
+    budget = alive.max() + np.clip(alive.max() * SPARE_SHARE, LEAST_SPARE, MOST_SPARE)
     granted = list(wanted)
     for index in sorted(range(len(tenants)), key=lambda index: tenants[index].size):
         tenant = tenants[index]
@@ -81,8 +83,20 @@ def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int]) -> list[int]:
 
 
 def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
-    """Largest first, each into the lowest gap among those that are alive with it."""
-    order = sorted(range(len(tenants)), key=lambda index: -tenants[index].size)
+    """Largest first or longest-lived first, whichever takes less. Saved activations nest."""
+    sizes = np.array([tenant.size for tenant in tenants])
+    lives = np.array(last_steps) - [tenant.first for tenant in tenants]
+    packings = [
+        _offsets(tenants, last_steps, np.argsort(-key, stable=True)) for key in (sizes, lives)
+    ]
+    best = min(packings, key=lambda offsets: max(sizes + offsets))
+    for tenant, offset in zip(tenants, best, strict=True):
+        tenant.offset = offset
+
+
+def _offsets(tenants: Sequence[Tenant], last_steps: Sequence[int], order: Any) -> list[int]:
+    """In `order`, each goes into the lowest gap among those that are alive with it."""
+    offsets = [0] * len(tenants)
     firsts = np.array([tenants[index].first for index in order])
     lasts = np.array([last_steps[index] for index in order])
     starts, stops = np.zeros((2, len(order)), np.int64)
@@ -92,8 +106,9 @@ def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
         by_address = np.flatnonzero(alive)[np.argsort(starts[:placed][alive])]
         gap_starts = np.append(0, np.maximum.accumulate(stops[by_address]))
         fits = np.append(starts[by_address] - gap_starts[:-1] >= tenant.size, True)
-        tenant.offset = int(gap_starts[fits.argmax()])
-        starts[placed], stops[placed] = tenant.offset, tenant.offset + tenant.size
+        offsets[index] = offset = int(gap_starts[fits.argmax()])
+        starts[placed], stops[placed] = offset, offset + tenant.size
+    return offsets
 
 
 def _find_evictions(tenants: Sequence[Tenant], evicted: list[int]) -> None:

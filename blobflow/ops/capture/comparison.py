@@ -14,6 +14,7 @@ from ...devices.blob import Blob
 from ...devices.storage import HOST, Region, Storage
 from ...scheduler.errors import CaptureError
 from ...scheduler.origins import locate
+from ..core.mixed import CAST_WEIGHT
 from ..core.tensor import Tensor
 from . import trees
 from .take import Take
@@ -36,7 +37,7 @@ def summarize(take: Take) -> list[Line]:
             (describer.value(step.fn), describer.value(tuple(step.accesses.items()))),
         )
         for step in take.recorder.steps
-        if step.name != "cast weight"  # it comes and goes, and a replay knows when
+        if step.name != CAST_WEIGHT  # it comes and goes, and a replay knows when
     ]
     return [*lines, Line("the result", repr(trees.mapped(take.result, describer.value)))]
 

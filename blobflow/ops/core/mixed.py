@@ -14,6 +14,8 @@ from .base import blob_of
 from .modes import current_precision
 from .tensor import Tensor
 
+CAST_WEIGHT = "cast weight"  # the name of the task that refreshes a narrow copy
+
 
 def product_settings(op: str, precision: Any = None, /, **tensors: Any) -> tuple[DType, bool]:
     """The dtype to multiply `tensors` in, and whether TF32 is allowed."""
@@ -49,7 +51,7 @@ class NarrowCopy:
 
     def refresh(self, weight: Tensor) -> Tensor:
         if not self.is_fresh():
-            raw.copy_into(self.tensor, weight, "cast weight")
+            raw.copy_into(self.tensor, weight, CAST_WEIGHT)
             self.mark_fresh()
         elif (assumptions := current_assumptions()) is not None and assumptions.is_new(self):
             assumptions.guards.append(self.is_fresh)

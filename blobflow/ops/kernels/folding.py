@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import elementwise
+from .cost import cheap
 from .cuda.kernel import ceil_div, load
 
 THREADS = 256
@@ -18,6 +19,7 @@ class Fold(NamedTuple):
     padding: tuple[int, int]
 
 
+@cheap
 def fold(ctx: Any, x: Any, folded: Any, how: Fold) -> None:
     """`x` may have any strides and floating dtype; `folded` has spare channels, for zeros."""
     (rows, taps), (down, across), (top, left) = how

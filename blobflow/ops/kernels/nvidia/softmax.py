@@ -5,6 +5,7 @@ having written nothing, where cuDNN has no kernel.
 """
 
 from ctypes import byref, c_double, c_float
+from typing import Any
 
 from . import cudnn_api
 from .context import Array, Context, cudnn_handle
@@ -19,47 +20,23 @@ _DOUBLE_FACTORS = byref(c_double(1)), byref(c_double(0))
 
 def forward(ctx: Context, x: Array, y: Array, algorithm: str) -> bool:
     """Write the softmax of `x`, or its logarithm, to `y`."""
-    if x.size == 0:
-        return True
-    one, zero = _DOUBLE_FACTORS if x.itemsize == 8 else _FLOAT_FACTORS
-    try:
-        tensor = cudnn_api.describe(x.shape, x.dtype)
-        cudnn_api.softmax_forward(
-            cudnn_handle(ctx),
-            _ALGORITHMS[algorithm],
-            _OVER_CHANNELS,
-            one,
-            tensor,
-            x.data.ptr,
-            zero,
-            tensor,
-            y.data.ptr,
-        )
-    except cudnn_api.NotSupportedError:
-        return False
-    return True
+    return _run(ctx, cudnn_api.softmax_forward, algorithm, (x,), y)
 
 
 def backward(ctx: Context, y: Array, dy: Array, dx: Array, algorithm: str) -> bool:
     """Write the gradient of the input to `dx`, given the `y` that `forward` wrote."""
-    if y.size == 0:
+    return _run(ctx, cudnn_api.softmax_backward, algorithm, (y, dy), dx)
+
+
+def _run(ctx: Context, call: Any, algorithm: str, inputs: tuple[Array, ...], out: Array) -> bool:
+    if out.size == 0:
         return True
-    one, zero = _DOUBLE_FACTORS if y.itemsize == 8 else _FLOAT_FACTORS
+    one, zero = _DOUBLE_FACTORS if out.itemsize == 8 else _FLOAT_FACTORS
     try:
-        tensor = cudnn_api.describe(y.shape, y.dtype)
-        cudnn_api.softmax_backward(
-            cudnn_handle(ctx),
-            _ALGORITHMS[algorithm],
-            _OVER_CHANNELS,
-            one,
-            tensor,
-            y.data.ptr,
-            tensor,
-            dy.data.ptr,
-            zero,
-            tensor,
-            dx.data.ptr,
-        )
+        tensor = cudnn_api.describe(out.shape, out.dtype)
+        described = [part for array in inputs for part in (tensor, array.data.ptr)]
+        settings = (cudnn_handle(ctx), _ALGORITHMS[algorithm], _OVER_CHANNELS)
+        call(*settings, one, *described, zero, tensor, out.data.ptr)
     except cudnn_api.NotSupportedError:
         return False
     return True
