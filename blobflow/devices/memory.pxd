@@ -11,10 +11,9 @@ cdef class Block:
     cdef readonly Pool pool
     cdef public object address
     cdef dict writable_arrays, read_only_arrays
-    cdef object known_address
     cdef Resource last_tenant
 
-    cpdef object address(self)
+    cpdef object gpu_address(self)
     cpdef object array(self, tuple geometry, bint writable, key=*)
     cdef bint is_free_for(self, Lane lane) except -1
 

@@ -43,10 +43,9 @@ class Block:
         self.nbytes: int = nbytes
         self.make_array = make_array
         self.pool: Pool | None = None  # that it is on loan from
-        self.address: int | None = None  # of its first byte, once a race checker has asked
+        self.address: int | None = None  # of its first byte, once somebody has asked
         self.writable_arrays: dict[Any, Any] = {}
         self.read_only_arrays: dict[Any, Any] = {}
-        self.known_address: Any = None
         self.last_tenant: Resource | None = None  # while free: its tasks may still be running
 
     def array(self, geometry: Geometry, writable: bool, key: Any = None) -> Any:
@@ -60,11 +59,10 @@ class Block:
             array = cache[key] = self.make_array(self.memory, geometry, writable)
         return array
 
-    def address(self) -> Any:
-        """Where it starts on a GPU."""
-        if self.known_address is None:
-            self.known_address = self.make_array(self.memory, _FIRST_BYTE, True).data.ptr
-        return self.known_address
+    def gpu_address(self) -> Any:
+        if self.address is None:
+            self.address = self.make_array(self.memory, _FIRST_BYTE, True).data.ptr
+        return self.address
 
     def is_free_for(self, lane: Lane | None) -> bool:
         """Whether every use so far comes before what `lane` (None: the host) does next."""
