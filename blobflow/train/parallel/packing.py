@@ -6,16 +6,16 @@ bucket = [weight * first | weight * second | ... | weight]
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...devices.arguments import DType, Shape
+from ...devices.arguments import DType
 from ...devices.device import Device
 from ...ops.core import raw
 from ...ops.core.launch import launch
-from ...ops.core.layout import Layout
+from ...ops.core.layout import Layout, strided
 from ...ops.core.tensor import Tensor
 from ...ops.kernels import elementwise
 
@@ -41,42 +41,46 @@ def pack(
     """None counts as zeros. Without weight no part is read: a mean of no samples is NaN."""
     bucket = raw.new(device, (sum(layout.size for layout in layouts) + 1,), dtype)
     bucket.blob.name = "bucket"
-    inputs = [
-        raw.permute(part, layout.order) if part is not None and weight else None
-        for part, layout in zip(parts, layouts, strict=True)
+    *places, last = _places(bucket, layouts)
+    filled = [
+        (part, place)
+        for part, place in zip(parts, places, strict=True)
+        if part is not None and weight and place.numel()
     ]
-    shapes = tuple(layout.physical_shape for layout in layouts)
-    launch("pack bucket", _pack, inputs, (bucket,), shapes, weight)
+    inputs, outputs = [part for part, _ in filled], [place for _, place in filled]
+    launch("pack bucket", _pack, inputs, (*outputs, last), weight)  # the rest reads as zeros
     return bucket
 
 
 def unpack(bucket: Tensor, targets: Sequence[Tensor], default: float | None) -> None:
     """If no rank had any weight, the targets get `default`, or with None stay as they are."""
-    parts = [raw.permute(target, target._layout.order) for target in targets]
-    outputs, updates = ((), parts) if default is None else (parts, ())
-    launch("unpack bucket", _unpack, (bucket,), outputs, default, updates=updates)
+    places = _places(bucket, [target._layout for target in targets])
+    outputs, updates = ((), targets) if default is None else (targets, ())
+    launch("unpack bucket", _unpack, places, outputs, default, updates=updates)
+
+
+def _places(bucket: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
+    """A view for each layout, and one of the weight."""
+    places, offset = [], 0
+    for layout in layouts:
+        strides = layout.compact().strides
+        places.append(raw.view(bucket, strided(layout.shape, bucket.dtype, strides, offset)))
+        offset += layout.size
+    return [*places, raw.view(bucket, strided((), bucket.dtype, (), offset))]
 
 
 def _pack(ctx: Any, *arguments: Any) -> None:
-    *parts, bucket, shapes, weight = arguments
-    for part, place in zip(parts, _places(bucket, shapes), strict=True):
-        if place.size and part is None:
-            elementwise.copy(ctx, 0.0, place)
-        elif place.size:
-            _WEIGHTED(ctx, part, weight, place, bucket.dtype)
-    elementwise.copy(ctx, weight, bucket[-1:])
+    *arrays, last, weight = arguments
+    count = len(arrays) // 2
+    for part, place in zip(arrays[:count], arrays[count:], strict=True):
+        _WEIGHTED(ctx, part, weight, place, place.dtype)
+    elementwise.copy(ctx, weight, last)
 
 
-def _unpack(ctx: Any, bucket: Any, *arguments: Any) -> None:
-    *parts, default = arguments
-    weight = bucket[-1:].reshape(())
-    for part, place in zip(parts, _places(bucket, [part.shape for part in parts]), strict=True):
+def _unpack(ctx: Any, *arguments: Any) -> None:
+    *arrays, default = arguments
+    count = len(arrays) // 2
+    weight = arrays[count]
+    for place, part in zip(arrays[:count], arrays[count + 1 :], strict=True):
         if place.size:
-            _MEAN(ctx, place, weight, part if default is None else default, part, bucket.dtype)
-
-
-def _places(bucket: Any, shapes: Sequence[Shape]) -> Iterator[Any]:
-    stop = 0
-    for shape in shapes:
-        start, stop = stop, stop + math.prod(shape)
-        yield bucket[start:stop].reshape(shape)
+            _MEAN(ctx, place, weight, part if default is None else default, part, place.dtype)

@@ -138,7 +138,7 @@ class Reduction:
         self.started.clear()
 
     def _start(self, bucket: Bucket, parts: list[Tensor | None]) -> tuple[Bucket, Tensor, Finish]:
-        layouts, device = [x._layout.compact() for x in bucket.members], bucket.members[0].device
+        layouts, device = [x._layout for x in bucket.members], bucket.members[0].device
         total = packing.pack(parts, layouts, self.samples, device, bucket.dtype)
         return bucket, total, self.reducer.transport.start(bucket.purpose, total.blob)
 
