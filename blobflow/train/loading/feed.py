@@ -1,0 +1,64 @@
+"""Keeps a bounded number of batches on their way, from one epoch into the next."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from ...devices.cpu import CPU
+from ...devices.device import Device
+from ...devices.storage import Storage
+from ...scheduler import waiting
+from .batch import Batch
+from .order import Order
+from .reader import Reader
+
+
+class Feed:
+    def __init__(
+        self, reader: Reader, order: Order, epoch: int, workers: CPU, device: Device, depth: int
+    ) -> None:
+        self.reader, self.order, self.workers, self.device = reader, order, workers, device
+        self.depth = depth
+        self.shards = order.shards(epoch)
+        self.ahead: deque[Batch] = deque()
+        # Of the latest batches that the loop took. Unlike a Blob, this keeps no memory reserved.
+        self.in_use: deque[list[Storage]] = deque()
+
+    def take(self) -> Any:
+        """The next batch. It waits for the reading, which may have failed, not for the upload."""
+        waiting.check_may_wait(self.device._queue)
+        self.device._queue.check_usable()
+        self._top_up()
+        if len(self.in_use) > self.depth:
+            _sleep_until_unused(self.in_use.popleft())
+        self.ahead[0].wait_until_read()
+        for batch in self.ahead:
+            if not batch.is_read():
+                break
+            batch.upload()
+        batch = self.ahead.popleft()
+        self.in_use.append([blob.storage for blob in batch.blobs])
+        # Last, so that the worker does not ask for the GIL while this thread launches copies.
+        self._top_up()
+        return batch.tensors()
+
+    def stop(self) -> None:
+        """Waits for nothing, and so is safe in a finalizer on any thread."""
+        self.reader.stopped = True
+        while self.ahead:
+            self.ahead.pop().cancel()
+        self.in_use.clear()
+
+    __del__ = stop
+
+    def _top_up(self) -> None:
+        while len(self.ahead) < self.depth:
+            self.ahead.append(Batch(self.reader, next(self.shards), self.workers, self.device))
+
+
+def _sleep_until_unused(storages: list[Storage]) -> None:
+    """An ordinary wait for a GPU spins first, and would keep the GIL from the workers."""
+    for storage in storages:
+        for task in storage.pending_tasks():
+            waiting._sleep_until(task.queue, task, task.done, None)
