@@ -1,32 +1,53 @@
-"""Labelled images to train on: scikit-learn's digits, or a directory of IDX files."""
+"""Labelled images to train on: scikit-learn's digits, IDX files, an .npz file or a folder."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from blobflow.cli.errors import CommandError
 from blobflow.cli.idx import read_idx
+from blobflow.cli.image_folder import load_image_folder
+from blobflow.cli.npz import load_npz
+from blobflow.cli.splits import (
+    Dataset,
+    Split,
+    check_alike,
+    check_counts,
+    checked_images,
+    checked_labels,
+    standardised,
+)
 
-_MAX_CLASSES = 10_000  # the largest label sizes the model, so a damaged one must not pass
+__all__ = ["Dataset", "Split", "load", "load_digits", "load_idx_directory"]
+
+_FORMATS = (
+    "--data takes an .npz file, a folder with a subfolder of images for each class, "
+    "or a directory of IDX files"
+)
 
 
-class Split(NamedTuple):
-    images: NDArray[np.float32]  # (N, C, H, W)
-    labels: NDArray[np.int64]  # (N,)
+def load(path: Path | None, image_size: int | None = None) -> Dataset:
+    """Whatever `path` holds, or else the digits. `image_size` is the side for a folder's images.
 
-
-class Dataset(NamedTuple):
-    """Both splits, standardised by the mean and deviation of the training images."""
-
-    name: str
-    train: Split
-    test: Split
-
-    @property
-    def classes(self) -> int:
-        return int(self.train.labels.max()) + 1
+    A folder's images are decoded only when they are asked for, so a damaged one may raise its
+    `CommandError` inside a Loader, whose `TaskError` then has it as the cause.
+    """
+    try:
+        if path is not None and path.is_dir() and not _holds_idx_files(path):
+            return load_image_folder(path, image_size)
+        if image_size is not None:
+            raise CommandError("only a folder of images can be given another image size")
+        if path is None:
+            return load_digits()
+        if path.is_dir():
+            return load_idx_directory(path)
+        if not path.exists():
+            raise CommandError(f"{path} does not exist; {_FORMATS}")
+        if path.suffix.lower() != ".npz":
+            raise CommandError(f"{path} is not a directory or an .npz file; {_FORMATS}")
+        return load_npz(path)
+    except OSError as error:
+        raise CommandError(f"cannot read {error.filename or path}: {error.strerror}") from error
 
 
 def load_digits() -> Dataset:
@@ -36,14 +57,14 @@ def load_digits() -> Dataset:
     except ImportError as error:
         raise CommandError(
             'the digits need scikit-learn: run pip install ".[demo]" in the blobflow checkout, '
-            "or name a directory of IDX files with --data"
+            "or name your own images with --data"
         ) from error
     digits = datasets.load_digits()
     images, labels = digits.images[:, None].astype(np.float32), digits.target.astype(np.int64)
     train, test = model_selection.train_test_split(
         np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0
     )
-    return _standardised(
+    return standardised(
         "digits", Split(images[train], labels[train]), Split(images[test], labels[test])
     )
 
@@ -60,17 +81,13 @@ def load_idx_directory(root: Path) -> Dataset:
     except OSError as error:
         raise CommandError(f"cannot read {error.filename}: {error.strerror}") from error
     train, test = _read_split(train_images, train_labels), _read_split(test_images, test_labels)
-    if train.images.shape[1:] != test.images.shape[1:]:
-        raise CommandError(
-            f"image sizes differ: {train.images.shape[2:]} in {train_images}, "
-            f"but {test.images.shape[2:]} in {test_images}"
-        )
-    if test.labels.max() > train.labels.max():
-        raise CommandError(
-            f"{test_labels} has the label {test.labels.max()}, "
-            f"but those in {train_labels} end at {train.labels.max()}"
-        )
-    return _standardised(str(directory), train, test)
+    check_alike(train, test, (train_images, train_labels), (test_images, test_labels))
+    return standardised(str(directory), train, test)
+
+
+def _holds_idx_files(root: Path) -> bool:
+    folders = (root, root / "raw", *root.glob("*/raw"))
+    return any(any(folder.glob("*idx[13]-ubyte*")) for folder in folders)
 
 
 def _find_directory(root: Path) -> Path:
@@ -112,41 +129,5 @@ def _read_split(images_path: Path, labels_path: Path) -> Split:
         )
     if labels.ndim != 1:
         raise CommandError(f"{labels_path} has the shape {labels.shape}, but labels are (count,)")
-    if len(images) != len(labels):
-        raise CommandError(
-            f"counts differ: {len(images):,} images in {images_path}, "
-            f"but {len(labels):,} labels in {labels_path}"
-        )
-    return Split(_checked_images(images, images_path), _checked_labels(labels, labels_path))
-
-
-def _checked_images(images: NDArray[Any], path: Path) -> NDArray[np.float32]:
-    # NaN fails both comparisons.
-    limit = np.finfo(np.float32).max / 2  # leaves room to subtract the mean
-    if not (images.min() >= -limit and images.max() <= limit):
-        raise CommandError(f"{path} has pixels that are NaN, infinite or too large for float32")
-    return images[:, None].astype(np.float32)
-
-
-def _checked_labels(labels: NDArray[Any], path: Path) -> NDArray[np.int64]:
-    values = labels.astype(np.float64)
-    is_valid = (values >= 0) & (values < _MAX_CLASSES) & (values == np.floor(values))
-    if not is_valid.all():
-        index = int(is_valid.argmin())
-        raise CommandError(
-            f"{path} has the label {labels[index]} at index {index}, "
-            f"but labels are whole numbers from 0 to {_MAX_CLASSES - 1:,}"
-        )
-    return labels.astype(np.int64)
-
-
-def _standardised(name: str, train: Split, test: Split) -> Dataset:
-    """Works in place: `std` and plain arithmetic would each copy the whole training set."""
-    mean = float(train.images.mean(dtype=np.float64))
-    for images in (train.images, test.images):
-        images -= mean
-    pixels = train.images.reshape(-1)
-    deviation = float(np.einsum("i,i", pixels, pixels, dtype=np.float64) / pixels.size) ** 0.5
-    for images in (train.images, test.images):
-        images /= deviation or 1.0
-    return Dataset(name, train, test)
+    check_counts(images, labels, (images_path, labels_path))
+    return Split(checked_images(images[:, None], images_path), checked_labels(labels, labels_path))

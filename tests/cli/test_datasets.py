@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from blobflow.cli.datasets import load_digits, load_idx_directory
+from blobflow.cli.datasets import load, load_digits, load_idx_directory
 from blobflow.cli.errors import CommandError
 from blobflow.cli.idx import read_idx
 
@@ -52,9 +52,7 @@ def test_other_layouts(idx_directory, tmp_path, write_idx, folder, separator, su
     for path in idx_directory.iterdir():
         (target / path.name).mkdir()  # some archives unpack into folders named like the files
         write_idx(target / (path.name.replace("-idx", separator + "idx") + suffix), read_idx(path))
-    np.testing.assert_equal(
-        load_idx_directory(tmp_path / "root")[1:], load_idx_directory(idx_directory)[1:]
-    )
+    np.testing.assert_equal(load(tmp_path / "root")[1:], load_idx_directory(idx_directory)[1:])
 
 
 def test_a_root_with_two_data_sets_is_ambiguous(idx_directory, tmp_path):
@@ -67,16 +65,22 @@ def test_a_root_with_two_data_sets_is_ambiguous(idx_directory, tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"), [("absent", "does not exist"), (TRAIN_IMAGES, "is not a directory")]
 )
-def test_a_path_that_is_no_directory(idx_directory, name, message):
+@pytest.mark.parametrize("reader", [load, load_idx_directory])
+def test_a_path_that_is_no_directory(idx_directory, reader, name, message):
     with pytest.raises(CommandError, match=message):
-        load_idx_directory(idx_directory / name)
+        reader(idx_directory / name)
+
+
+def test_only_image_files_are_resized(idx_directory):
+    with pytest.raises(CommandError, match="only a folder of images"):
+        load(idx_directory, image_size=16)
 
 
 @pytest.mark.parametrize("name", [TRAIN_IMAGES, TRAIN_LABELS, TEST_IMAGES, TEST_LABELS])
 def test_a_missing_file_is_named(idx_directory, name):
     (idx_directory / name).unlink()
     with pytest.raises(CommandError, match=f"{name} is missing"):
-        load_idx_directory(idx_directory)
+        load(idx_directory)
 
 
 @pytest.mark.parametrize(
