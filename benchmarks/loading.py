@@ -239,13 +239,14 @@ def main() -> None:
     resident = next(iter(loader))
     x, y = (tensor.numpy() for tensor in resident)
     check_batch("blobflow, Loader", x, y, images)
-    for name, peer in peers.items():
-        next(theirs.feed(peer))
-        check_batch(name, theirs.x.cpu().numpy(), theirs.y.cpu().numpy(), images)
     found = [step(*resident).item() for _ in range(CHECKED_STEPS)]
     expected = theirs.losses(weights, x, y)
     if not np.abs(np.subtract(found, expected)).max() <= TOLERANCE * (expected[0] - expected[-1]):
         sys.exit(f"the losses disagree: {found}, but PyTorch has {expected}")
+    # Last, since it wakes their workers, which would disturb tuning and recording.
+    for name, peer in peers.items():
+        next(theirs.feed(peer))
+        check_batch(name, theirs.x.cpu().numpy(), theirs.y.cpu().numpy(), images)
 
     ours, torchs, steps = (step, device.sync), (theirs.step, theirs.wait), len(loader)
     contenders = {
