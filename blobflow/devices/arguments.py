@@ -1,8 +1,9 @@
-"""Checks of the shapes, dtypes and counts that users pass."""
+"""Checks of the shapes, dtypes, counts and switches that users pass."""
 
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ DType = np.dtype[Any]
 Name = str | None  # spelled out in a compiled signature, it would refuse subclasses of str
 
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+
+_ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -56,3 +59,11 @@ def as_name(name: Any) -> Name:
 
 def as_seed(value: Any) -> int:
     return as_count("seed", value, 0, 2**64 - 1)
+
+
+def is_switched_on(variable: str) -> bool:
+    value = os.environ.get(variable, "")
+    word = value.strip().lower()
+    if word not in _ON + _OFF:
+        raise ValueError(f"the environment variable {variable} must be 1 or 0, not {value!r}")
+    return word in _ON

@@ -2,56 +2,112 @@
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable
+import weakref
 from typing import Any
 
 import numpy as np
 
 from ..scheduler.errors import AccessError
+from ..scheduler.task import Task
 from ..scheduler.terms import OVERWRITE, READ
-from .memory import POISON, poison
+from ..scheduler.threads import this_thread
+from . import seals, unwritten
+from .blob import Blob
+from .context import Context
+from .storage import Region
 
 
-def run_checked(fn: Callable[[Any], Any], accesses: dict[Any, int], space: Any, ctx: Any) -> Any:
-    reachable = {storage: mode for storage, mode in accesses.items() if storage.space is space}
-    sums = {storage: _checksum(storage) for storage, mode in reachable.items() if mode == READ}
-    promised = [
-        storage
-        for storage, mode in reachable.items()
-        if mode == OVERWRITE and _can_tell_poison(storage.geometry[1])
-    ]
-    for storage in promised:
-        poison(_bytes(storage))
+class LendingContext(Context):
+    """Gives the task arrays of its own, so that those which outlive it can be traced to it."""
 
-    result = fn(ctx)
+    loans: dict[int, Any]  # by the id of the block's own array, which the entry keeps alive
 
-    for storage, before in sums.items():
-        if _checksum(storage) != before:
-            raise AccessError(f"the task changed {storage.label()}, which it declared as read")
-    for storage in promised:
-        width = storage.geometry[1].itemsize
-        poisoned = _on_host(_bytes(storage)).reshape(-1, width) == POISON * (width // 2)
-        if unwritten := int(poisoned.all(axis=1).sum()):
-            raise AccessError(
-                f"the task left {unwritten} of the {len(poisoned)} elements of {storage.label()} "
-                "unwritten, though it declared it in overwrites"
-            )
-    return result
+    def _array(self, target: Any, writable: bool) -> Any:
+        array = Context._array(self, target, writable)
+        if not array.size or not (writable or self.on_cuda):
+            return array
+        if id(array) not in self.loans:
+            holder = target if isinstance(target, (Blob, Region)) else target._region
+            self.loans[id(array)] = (holder.storage, array, *_alias(self.xp, array))
+        return self.loans[id(array)][2]
+
+    def kept(self) -> list[Any]:
+        """Ends the loans. Returns the storage and a weak reference for each that lives on."""
+        lent = [(loan[0], loan[3]) for loan in self.loans.values()]
+        self.loans.clear()
+        return [(storage, alive) for storage, alive in lent if alive() is not None]
 
 
-def _can_tell_poison(dtype: np.dtype[Any]) -> bool:
-    """In a narrow integer the pattern is an everyday value."""
-    return dtype.itemsize >= 4 or dtype.kind not in "biu"
+class CheckedCall:
+    """Stands in for the function of a task that is about to be submitted."""
+
+    def __init__(self, task: Task, space: Any) -> None:
+        self.fn: Any = task.fn
+        self.uses: list[Any] = []
+        accesses: Any = task.accesses
+        arenas = {id(used.block.memory) for used in accesses if used.divided and used.block}
+        for storage, mode in accesses.items():
+            if storage.space is space and storage.nbytes and not storage.divided:
+                temporary = storage.block is not None and id(storage.block.memory) in arenas
+                self.uses.append(seals.Use(storage, mode, temporary))
+
+    def __call__(self, outer: Context) -> Any:
+        task: Task = outer.task
+        user = seals.User(task.name, task.id, task.origin, task.queue)
+        seals.verify_kept()
+        task.failure = self._begin()
+        if task.failure is not None:
+            return None
+        baits = [unwritten.Bait(use.storage, task.id) for use in self.uses if _may_poison(use)]
+        ctx: LendingContext = LendingContext.__new__(LendingContext)
+        ctx.task, ctx.lane, ctx.loans = task, outer.lane, {}
+        with seals.running(user):
+            try:
+                result = self.fn(ctx)
+            finally:
+                seals.note_kept(user, ctx.kept())
+            self._finish(user)
+            for bait in baits:
+                bait.check(task.accesses)
+            task.failure = seals.verify_kept(user)
+        return result
+
+    def _begin(self) -> Any:
+        """The failure to skip the task for, if one of its inputs was changed behind its back."""
+        for use in self.uses:
+            use.verify()
+        for use in self.uses:
+            if use.mode != OVERWRITE and use.storage.failure is not None:
+                return use.storage.failure
+        for use in self.uses:
+            use.begin()
+        return None
+
+    def _finish(self, user: Any) -> None:
+        changed = [use.storage for use in self.uses if use.finish(user)]
+        # Memory that was taken in twice is two Blobs, and a task may write one and read the other.
+        aliased = any([use.storage.shared for use in self.uses if use.mode != READ])  # noqa: C419
+        for storage in changed:
+            if not (aliased and storage.shared):
+                raise AccessError(f"the task changed {storage.label()}, which it declared as read")
 
 
-def _bytes(storage: Any) -> Any:
-    return storage.array().reshape(-1).view(np.uint8)
+def verify_host_read(storage: Any) -> None:
+    """Inside the task that copies `storage` to the host: fail it if the content was changed."""
+    task: Task = this_thread().task
+    seals.verify_blob(storage)
+    task.failure = storage.failure
 
 
-def _on_host(array: Any) -> Any:
-    return array if isinstance(array, np.ndarray) else array.get()
+def _may_poison(use: Any) -> bool:
+    # Shared memory may hold more than the Blob's elements, such as the gaps of a strided array.
+    return bool(use.mode == OVERWRITE and not use.storage.shared)
 
 
-def _checksum(storage: Any) -> int:
-    return zlib.crc32(_on_host(_bytes(storage)))
+def _alias(xp: Any, array: Any) -> tuple[Any, Any]:
+    """A new array over the same memory, and a weak reference that lives as long as its views."""
+    if isinstance(array, np.ndarray):
+        alias = np.lib.stride_tricks.as_strided(array, subok=True)
+        return alias, weakref.ref(alias.base)
+    alias = xp.ndarray(array.shape, array.dtype, array.data, array.strides)
+    return alias, weakref.ref(alias)

@@ -14,7 +14,7 @@ cdef list sinks
 
 cdef class Device:
     cdef readonly str name
-    cdef readonly bint check
+    cdef readonly bint check, _serial
     cdef readonly Queue _queue
     cdef public Launcher _launcher
     cdef public object _space
@@ -28,6 +28,8 @@ cdef class Device:
     cpdef Task _prepare(self, fn, reads, writes, overwrites, name, priority, bint rng)
     cpdef _check_may_submit(self)
     cpdef Task _submit(self, Task task, bint wait_for_room=*, graph=*)
+    cdef int _stamp(self, Task task, graph) except -1
+    cdef Task _run_serially(self, Task task)
 
 
 cdef int _declare_all(Task task, str role, targets, mode) except -1

@@ -20,8 +20,8 @@ from ..scheduler.queue import Queue
 from ..scheduler.task import Task, declare, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
-from . import checking, transfers
-from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape
+from . import checking, seals, serial, transfers
+from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape, is_switched_on
 from .blob import Blob, new_blob
 from .context import Context
 from .launcher import Launcher
@@ -43,11 +43,14 @@ Submitted = Task  # Cython would give a coroutine annotated with Task that C typ
 class Device:
     """The base class of `CPU`, `CUDA` and `Simulated`."""
 
+    _may_be_serial = True  # not for a device whose purpose is to choose the order
+
     def __init__(
         self, name: str, seed: Any, max_pending: Any, max_bytes: Any, check: Any, domain: Any = None
     ) -> None:
         self.name: str = name
-        self.check: bool = bool(check)
+        self.check: bool = is_switched_on("BLOBFLOW_CHECK") or bool(check)
+        self._serial: bool = is_switched_on("BLOBFLOW_SERIAL") and self._may_be_serial
         self._queue: Queue = Queue(
             name,
             as_count("max_pending", max_pending),
@@ -83,7 +86,7 @@ class Device:
         `replayable=True` lets `bf.capture` freeze the GPU work of `fn` in a CUDA graph.
         """
         task: Task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
-        task.replayable = replayable and not self.check
+        task.replayable = replayable
         return self._submit(task)
 
     async def exec_async(
@@ -100,7 +103,9 @@ class Device:
     ) -> Submitted:
         """Like `exec`, but waits for room without blocking the event loop."""
         task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
-        task.replayable = replayable and not self.check
+        task.replayable = replayable
+        if self._serial:
+            return await serial.in_turn(functools.partial(self._submit, task))  # type: ignore[no-any-return]
         if not self._queue.has_room():
             await waiting.until_room(self._queue)
         return self._submit(task, False)
@@ -194,6 +199,11 @@ class Device:
 
     def _read(self, storage: Storage) -> Any:
         """A host copy of a Blob of this device whose writer has completed."""
+        if self.check:
+            checking.verify_host_read(storage)
+        return self._copy_to_host(storage)
+
+    def _copy_to_host(self, storage: Storage) -> Any:
         return np.array(storage.array())
 
     def _prepare(
@@ -217,8 +227,6 @@ class Device:
         _declare_all(task, "overwrites", overwrites, OVERWRITE)
         if rng:
             task.rng_key = 1  # how many keys it takes; they are dealt out when it is submitted
-        if self.check:
-            task.fn = functools.partial(checking.run_checked, fn, task.accesses, self._space)
         return task
 
     def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
@@ -236,15 +244,12 @@ class Device:
             queue.check_usable()
             thread.recorder.add(self, task)
             return task
+        if self._serial:
+            return self._run_serially(task)
         if wait_for_room and not queue.has_room():
             queue.check_usable()
             waiting.wait_for_room(queue)
-        if task.rng_key is not None:  # first: making a tuple can start a collection, so not atomic
-            count = self._random_tasks
-            self._random_tasks += task.rng_key
-            task.rng_key = (self._seed ^ self._seed_mask, count)
-        if sinks:
-            begin(task, graph)
+        self._stamp(task, graph)
         queue.check_usable()
         if not submit(task):
             return task
@@ -252,6 +257,29 @@ class Device:
             make_ready(task)
         else:
             self._launcher.offer(task)
+        return task
+
+    def _stamp(self, task: Task, graph: Any) -> int:
+        """What follows the order of submission, but is not atomic and so comes just before it."""
+        if task.rng_key is not None:
+            count = self._random_tasks
+            self._random_tasks += task.rng_key
+            task.rng_key = (self._seed ^ self._seed_mask, count)
+        if self.check:
+            task.fn = checking.CheckedCall(task, self._space)
+        if sinks:
+            begin(task, graph)
+        return 0
+
+    def _run_serially(self, task: Task) -> Task:
+        self._queue.check_usable()
+        with serial.turn:
+            serial.wait_until_ready(task)  # first, so that Ctrl-C here leaves no trace of the task
+            self._stamp(task, None)
+            if self._launcher is None:
+                serial.run_on_host(task, self._lanes[0])
+            else:
+                serial.run_on_stream(task, self._launcher)
         return task
 
     def _submit_recorded(self, step: Any, fn: Any, accesses: Any, owners: Any) -> Task:
@@ -271,6 +299,8 @@ class Device:
         submit_all_put_off()
 
     def _raise_unseen(self) -> None:
+        if self.check:
+            seals.verify_device(self._queue)
         error = self._queue.log.take_error()
         if error is not None:
             raise error

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class StreamDevice(Device):
             max_pending_bytes = max(MAX_PENDING_BYTES, driver.total_memory // 4)
         super().__init__(name, seed, max_pending, max_pending_bytes, check, driver.domain)
         queue = self._queue
+        if self.check or self._serial:
+            driver = cast(Driver, _Stepwise(driver, self._serial))
         self._driver = driver
         self._space = self._pool = Pool(driver.allocate, driver.make_array, 1 << 30)
         self._staging = Pool(driver.allocate_staging, host_array, 256 << 20)
@@ -69,10 +72,31 @@ class StreamDevice(Device):
         storage.block = block or self._staging.grow(storage.nbytes)
         return new_blob(self, storage)
 
-    def _read(self, storage: Storage) -> Any:
+    def _copy_to_host(self, storage: Storage) -> Any:
         array = np.empty(*storage.geometry[:2])
         self._driver.read(array, storage.array())
         return array
+
+
+class _Stepwise:
+    """The driver of a checked or serial device, on which every task's function has to be called."""
+
+    def __init__(self, driver: Driver, serial: bool) -> None:
+        self.driver = driver
+        # Streams that do not run by themselves call the functions on threads of their own.
+        self.inline = serial and not driver.free_running
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.driver, name)
+
+    def graph_builder(self, device: Any) -> None:
+        """No task is frozen in a graph, whether replayable or not."""
+
+    def run(self, stream: Any, body: Callable[[], object]) -> None:
+        if self.inline:
+            body()
+        else:
+            self.driver.run(stream, body)
 
 
 def _serve(launcher: Launcher, staging: Pool) -> None:

@@ -41,6 +41,11 @@ def wait_until_done(task: Task, timeout: float | None) -> None:
     _block(task.queue, task, task.done, _deadline(timeout))
 
 
+def wait_until_completed(task: Task) -> None:
+    """The scheduler's own wait, which is allowed in a captured step too."""
+    _block(task.queue, task, _has_completed(task), None)
+
+
 def wait_for_room(queue: Queue) -> None:
     _block(queue, queue, queue.has_room, None)
 
