@@ -5,6 +5,7 @@ cdef class ThreadState:
     cdef public object layer, layer_paths, origin
     cdef int shields
     cdef bint interrupted
+    cdef double insisted_at
 
     cdef int shield(self) except -1
     cdef int unshield(self) except -1

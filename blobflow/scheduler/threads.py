@@ -5,10 +5,15 @@ from __future__ import annotations
 import signal
 from importlib import import_module
 from threading import get_ident, local, main_thread
+from time import monotonic
 from types import FrameType
 from typing import Any
 
 from .errors import UsageError
+from .failures import Failure
+
+# A launch that has held a second Ctrl-C back for this long is stuck. A third ends it at any price.
+STUCK_SECONDS = 2.0
 
 _local = local()
 _SIGINT = int(signal.SIGINT)
@@ -27,6 +32,7 @@ class ThreadState:
         self.origin: Any = None  # of put-off work that is being submitted
         self.shields: int = 0
         self.interrupted: bool = False
+        self.insisted_at: float = 0.0  # when a second Ctrl-C was held back too
 
     def shield(self) -> int:
         """Hold back Ctrl-C until the matching `unshield`, unless the program handles it itself.
@@ -46,7 +52,7 @@ class ThreadState:
     def unshield(self) -> int:
         self.shields -= 1
         if self.interrupted and self.shields == 0:
-            self.interrupted = False
+            self.interrupted, self.insisted_at = False, 0.0
             raise KeyboardInterrupt
         return 0
 
@@ -71,7 +77,21 @@ def refuse_inside_task(action: str) -> None:
 
 def _on_interrupt(number: int, frame: FrameType | None) -> None:
     state: ThreadState = this_thread()
-    if state.shields == 0 or state.interrupted:  # a second Ctrl-C goes through the shield
-        state.interrupted = False
+    if state.shields and not state.interrupted:
+        state.interrupted = True
+    elif state.shields == 0 or _in_function(state, frame) or _is_stuck(state):
+        state.interrupted, state.insisted_at = False, 0.0
         raise KeyboardInterrupt
-    state.interrupted = True
+    elif not state.insisted_at:
+        state.insisted_at = monotonic()
+
+
+def _in_function(state: ThreadState, frame: FrameType | None) -> bool:
+    """Whether an exception would fail just a task. In a driver call it would fail the device."""
+    while frame is not None and frame.f_code is not Failure.raised.__code__:
+        frame = frame.f_back
+    return frame is None and state.task is not None and state.shields == 1
+
+
+def _is_stuck(state: ThreadState) -> bool:
+    return state.insisted_at > 0 and monotonic() - state.insisted_at >= STUCK_SECONDS

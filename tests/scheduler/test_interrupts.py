@@ -38,7 +38,8 @@ def test_every_wait_is_interrupted(kind):
     assert process.stdout.split() == ["interrupted"] * 4 + ["3"]
 
 
-def test_interrupts_in_a_tight_loop_lose_and_repeat_nothing(kind):
+@pytest.mark.parametrize("serial", "01")
+def test_interrupts_in_a_tight_loop_lose_and_repeat_nothing(kind, serial):
     process = run_script(
         """
         import random
@@ -46,7 +47,7 @@ def test_interrupts_in_a_tight_loop_lose_and_repeat_nothing(kind):
         x = counter(device)
         add(x, 1).wait()
         sys.setswitchinterval(1e-5)
-        for round in range(60):
+        for round in range(200):
             timer = threading.Timer(chance.random() / 500, os.kill, (os.getpid(), signal.SIGINT))
             try:
                 timer.start()
@@ -60,28 +61,69 @@ def test_interrupts_in_a_tight_loop_lose_and_repeat_nothing(kind):
         print(value(x), device.stats()["submitted"])
         """,
         kind,
+        BLOBFLOW_SERIAL=serial,
     )
     total, submitted = process.stdout.split()
     assert total == submitted
 
 
-def test_an_interrupt_during_a_launch_comes_after_it():
-    process = run_script("""
-        device = bf.Simulated()
+@pytest.mark.parametrize("kind", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_interrupts_during_a_launch_come_after_it_unless_it_is_stuck(kind):
+    process = run_script(
+        """
+        from blobflow.scheduler import threads
+        device = bf.device(sys.argv[1])
         x, record = counter(device), device._driver.record
 
         def interrupted_record(event, stream):
-            signal.raise_signal(signal.SIGINT)
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
             record(event, stream)
 
         device._driver.record = interrupted_record
+        for presses, threads.STUCK_SECONDS in ((1, 0), (2, 0), (5, TIMEOUT)):
+            try:
+                add(x, 1)
+            except KeyboardInterrupt:
+                print("interrupted", value(x))
+        presses, threads.STUCK_SECONDS = 3, 0
         try:
-            add(x, 1)
-        except KeyboardInterrupt:
-            print("interrupted")
-        print(value(x))
-    """)
-    assert process.stdout.split() == ["interrupted", "1"]
+            add(x, 1).wait()
+        except bf.TaskError as error:
+            print("failed for good" in str(error))
+        """,
+        kind,
+    )
+    assert process.stdout.splitlines() == [*(f"interrupted {n}" for n in (1, 2, 3)), "True"]
+
+
+def test_a_second_interrupt_ends_a_function_on_the_calling_thread_and_spares_the_device(kind):
+    process = run_script(
+        """
+        device = bf.device(sys.argv[1])
+        x, y = counter(device), counter(device)
+
+        def interrupted(ctx):
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+            ctx.write(x).fill(7)
+
+        for presses in (1, 2):
+            try:
+                device.exec(interrupted, writes=[x])
+            except KeyboardInterrupt:
+                try:
+                    print(value(x))
+                except bf.TaskError as error:
+                    print(type(error.__cause__).__name__)
+        add(y, 1)
+        device.sync()
+        print(value(y))
+        """,
+        kind,
+        BLOBFLOW_SERIAL=str(int(kind != "cuda")),
+    )
+    assert process.stdout.split() == ["7", "KeyboardInterrupt", "1"]
 
 
 def test_an_interrupt_while_the_handler_is_being_installed_wedges_nothing():
