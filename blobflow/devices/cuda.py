@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 
 from ..scheduler.errors import DeviceUnavailableError
-from . import libcuda
+from . import cuda_allocator, libcuda
 from .arguments import as_count
 from .device import MAX_PENDING
 from .stream_device import StreamDevice
@@ -45,6 +45,7 @@ class CUDA(StreamDevice):
         driver = CUDADriver(self.index, self.deterministic)
         name = f"cuda:{self.index}"
         super().__init__(name, driver, streams, seed, max_pending, max_pending_bytes, check)
+        cuda_allocator.install(driver.xp.cuda, self)
 
 
 def has_driver() -> bool:

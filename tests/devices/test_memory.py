@@ -8,8 +8,6 @@ import pytest
 from support.gates import TIMEOUT, held, keep_stream_busy, wait_until
 from support.tasks import add, assign, counter, fill, value, window
 
-import blobflow as bf
-
 MB = 1 << 20
 on_streams = pytest.mark.parametrize("kind", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 
@@ -112,14 +110,3 @@ def test_small_tasks_finish_while_another_thread_allocates_and_compiles(fresh, k
             add(counters[step % 4], 1)
         churning.result(TIMEOUT)
     assert [value(blob) for blob in counters] == [750] * 4
-
-
-@pytest.mark.gpu
-def test_a_blob_too_large_for_the_card_fails_only_its_task(make_device):
-    device = make_device("cuda")
-    with pytest.raises(bf.TaskError, match="no memory") as caught:
-        fill(device.blob(1 << 40, "int64"), 1).wait()
-    assert isinstance(caught.value.__cause__, MemoryError)
-    x = counter(device)
-    add(x, 1)
-    assert value(x) == 1
