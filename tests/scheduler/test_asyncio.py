@@ -128,3 +128,30 @@ def test_a_task_outlives_the_loop_that_awaited_it(dev):
         waiter._log_destroy_pending = False
         loop.close()
     assert value(x) == 1
+
+
+@pytest.mark.parametrize("what", ["task", "blob", "sync"])
+async def test_a_cancelled_await_loses_no_failure(fresh, what):
+    x = counter(fresh)
+    with held(x):
+        task = fresh.exec(explode, writes=[x])
+        waiter = await suspended({"task": task, "blob": x}.get(what) or fresh.sync_async())
+        waiter.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await waiter
+    with pytest.raises(bf.TaskError, match="boom"):
+        await asyncio.wait_for(fresh.sync_async(), TIMEOUT)
+
+
+def test_a_closed_loop_with_waiters_of_every_kind_loses_no_failure(kind, make_device):
+    device = make_device(kind, max_pending=1)
+    x = counter(device)
+    with held(x):
+        loop, task = asyncio.new_event_loop(), device.exec(explode, writes=[x])
+        for awaitable in (task, x, device.sync_async(), device.exec_async(nothing)):
+            loop.run_until_complete(suspended(awaitable))._log_destroy_pending = False
+        loop.close()
+    with pytest.raises(bf.TaskError, match="boom"):
+        device.sync(TIMEOUT)
+    assert device.exec(lambda ctx: 1).result(TIMEOUT) == 1
+    assert device.stats()["submitted"] == 2

@@ -1,8 +1,14 @@
 """A failure marks what it writes, spares the rest, and always reaches somebody."""
 
+import asyncio
+import contextlib
+import random
+
+import numpy as np
 import pytest
-from support.gates import held
+from support.gates import TIMEOUT, held
 from support.processes import run_script
+from support.programs import Mix
 from support.tasks import add, assign, counter, explode, fill, next_line, nothing, value
 
 import blobflow as bf
@@ -112,16 +118,91 @@ def test_a_mark_crosses_devices_and_is_reported_once(fresh, make_device, other_k
         copy.numpy()
 
 
-@pytest.mark.parametrize("error", [SystemExit(3), StopIteration(), MemoryError()], ids=repr)
-def test_no_exception_takes_a_lane_down(kind, make_device, error):
+def apply_rule_six(steps, slots, faulty):
+    """A plain loop. Gives the arrays, the marked slots, and the steps that were skipped."""
+    arrays, marked, skipped = [np.zeros((), np.int64) for _ in range(slots)], set(), set()
+    for index, step in enumerate(steps):
+        if index != faulty and marked & {*step.reads, *step.writes}:
+            skipped.add(index)
+        if index == faulty or index in skipped:
+            marked |= {*step.writes, *step.overwrites}
+        else:
+            step.apply(arrays.__getitem__, arrays.__getitem__)
+            marked -= {*step.overwrites}
+    return arrays, marked, skipped
+
+
+@pytest.mark.parametrize("fault", ["raise", "cancel"])
+def test_a_failure_at_each_position_of_a_graph_spreads_as_in_a_plain_loop(fresh, fault):
+    chance, slots = random.Random(3), 8
+    steps = [Mix.draw(chance, range(slots)) for _ in range(30)]
+    spreads = set()
+    for faulty in range(len(steps)):
+        arrays, marked, skipped = apply_rule_six(steps, slots, faulty)
+        spreads.add((bool(skipped), bool(marked)))
+        blobs, latch, tasks = [counter(fresh) for _ in range(slots)], counter(fresh), []
+        with held(latch):
+            for index, step in enumerate(steps):
+                if index != faulty:
+                    tasks.append(step.submit(fresh, blobs))
+                    continue
+                reads, writes, overwrites = (
+                    [blobs[slot] for slot in group]
+                    for group in (step.reads, step.writes, step.overwrites)
+                )
+                tasks.append(fresh.exec(explode, [latch, *reads], writes, overwrites=overwrites))
+                assert fault == "raise" or tasks[-1].cancel()
+        first = rf"'explode' \(#{tasks[faulty].id},"
+        unseen = pytest.raises(bf.TaskError, match=f"^task {first}")
+        with unseen if fault == "raise" else contextlib.nullcontext():
+            fresh.sync(TIMEOUT)
+        states = ["skipped" if index in skipped else "done" for index in range(len(steps))]
+        states[faulty] = "failed" if fault == "raise" else "cancelled"
+        assert [task.state for task in tasks] == states
+        for slot, blob in enumerate(blobs):
+            if slot in marked:
+                with pytest.raises(bf.TaskError, match=first):
+                    blob.numpy()
+            else:
+                assert value(blob) == arrays[slot]
+    assert {(False, False), (True, True)} <= spreads
+
+
+class Unprintable(BaseException):
+    def __str__(self):
+        raise RuntimeError("no words")
+
+
+ERRORS = [SystemExit, StopIteration, MemoryError, GeneratorExit, asyncio.CancelledError]
+
+
+@pytest.mark.parametrize("error_type", [*ERRORS, BaseException, Unprintable])
+def test_no_exception_takes_a_lane_down(kind, make_device, error_type):
     def throw(ctx):
         raise error
 
-    device = make_device(kind, 1)
-    with pytest.raises(bf.TaskError) as caught:
-        device.exec(throw).wait()
-    assert caught.value.__cause__ is error
+    device, error = make_device(kind, 1), error_type()
+    x = counter(device)
+    for hold in (contextlib.nullcontext, held):  # launched by this thread, and by the device's
+        with hold(x):
+            device.exec(throw, [x])
+        with pytest.raises(bf.TaskError) as caught:
+            device.sync(TIMEOUT)
+        assert caught.value.__cause__ is error
     assert device.exec(lambda ctx: 1).result() == 1
+
+
+def test_a_keyboard_interrupt_on_a_thread_of_the_device_is_a_failure_like_any_other(fresh):
+    def throw(ctx):
+        raise KeyboardInterrupt
+
+    x = counter(fresh)
+    with held(x):
+        fresh.exec(throw, [x])
+    with pytest.raises(bf.TaskError, match="KeyboardInterrupt"):
+        fresh.sync(TIMEOUT)
+    add(x, 1)
+    assert value(x) == 1
 
 
 def test_every_error_shares_one_base_class():
@@ -163,3 +244,25 @@ def test_a_fatal_cuda_error_fails_its_device_for_good():
         print(bf.CPU(1).exec(lambda ctx: "alive").result())
     """)
     assert process.stdout.split() == ["True"] * 4 + ["alive"]
+
+
+@pytest.mark.gpu
+def test_an_illegal_address_fails_the_work_behind_it_and_spares_the_process():
+    process = run_script("""
+        import cupy, numpy
+        poke = cupy.RawKernel('extern "C" __global__ void poke(int* at) { *at = 1; }', "poke")
+        device, host = bf.CUDA(), bf.CPU(1)
+        x = counter(device)
+        with held(x):
+            task = device.exec(lambda ctx: poke((1,), (1,), (numpy.uint64(8),)), writes=[x])
+            later = [device.exec(nothing, writes=[x]) for _ in range(20)]
+            copy = x.to(host)
+        for use in (task.wait, later[-1].wait, copy.numpy, x.numpy, device.sync):
+            try:
+                use()
+            except bf.TaskError as error:
+                print("failed for good" in str(error), "illegal" in str(error).lower())
+        device.close()
+        print(host.exec(lambda ctx: "alive").result())
+    """)
+    assert process.stdout.split() == ["True"] * 10 + ["alive"]

@@ -3,11 +3,12 @@
 import gc
 import os
 import threading
+import weakref
 
 import pytest
 from support.gates import TIMEOUT, held, wait_until
 from support.processes import run_script
-from support.tasks import add, counter, nothing, value
+from support.tasks import add, counter, explode, nothing, value
 
 import blobflow as bf
 
@@ -65,14 +66,36 @@ def test_a_copy_survives_the_closing_of_its_source(fresh, make_device):
     assert value(target) == 3
 
 
-@pytest.mark.parametrize("make", [bf.CPU, bf.Simulated])
-def test_a_dropped_device_finishes_its_work_and_ends_its_threads(make):
-    before = set(threading.enumerate())
-    task = make(2).exec(lambda ctx: 1)
-    threads = set(threading.enumerate()) - before
-    gc.collect()
-    assert task.result(TIMEOUT) == 1
+def test_a_dropped_device_finishes_its_work_and_ends_its_threads(kind):
+    latch = counter(bf.device("cpu"))
+    with held(latch):
+        before = set(threading.enumerate())
+        device = {"cpu": bf.CPU, "sim": bf.Simulated, "cuda": bf.CUDA}[kind]()
+        threads = set(threading.enumerate()) - before
+        tasks = [device.exec(fn, [latch]) for fn in (lambda ctx: 1, explode)]
+        dropped = weakref.ref(device)
+        del device
+        gc.collect()
+        assert dropped() is None
+    assert tasks[0].result(TIMEOUT) == 1
+    with pytest.raises(bf.TaskError, match="boom"):
+        tasks[1].wait(TIMEOUT)
     wait_until(lambda: not any(thread.is_alive() for thread in threads))
+
+
+def test_the_failure_of_a_dropped_device_is_printed_at_exit(kind):
+    process = run_script(
+        """
+        import gc
+        make = {"cpu": bf.CPU, "sim": bf.Simulated, "cuda": bf.CUDA}[sys.argv[1]]
+        make().exec(explode, name="orphan")
+        gc.collect()
+        wait_until(lambda: not any("blobflow" in thread.name for thread in threading.enumerate()))
+        gc.collect()
+        """,
+        kind,
+    )
+    assert process.stderr.count("'orphan'") == 1
 
 
 def test_at_exit_pending_work_finishes_and_unseen_failures_are_printed(kind):
