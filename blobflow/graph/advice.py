@@ -5,6 +5,7 @@ is used again. They are taken out greedily, from the critical path of what remai
 of several pieces of advice add up.
 """
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,7 +15,8 @@ from .dependencies import Edges
 from .paths import longest_chain
 from .records import Run, TaskRecord
 
-_OUR_BLOBS = ("replay arena", "memory plan")  # reused on purpose, and not the user's to change
+# Reused on purpose, and not the user's to change.
+_OUR_BLOBS = re.compile(r"replay arena|memory plan|stage \d+ (slot|recomputation) \d+")
 _ROUNDS = 8  # each is a pass over the graph
 _WORTH_SAYING = 0.01  # of the span
 
@@ -84,7 +86,7 @@ def advise(run: Run, edges: Edges) -> list[Advice]:
 def _causes_of_false_edges(
     run: Run, edges: Edges, tasks: dict[int, TaskRecord]
 ) -> dict[_Edge, frozenset[_Cause]]:
-    ours = {blob.id for blob in run.blobs.values() if blob.name in _OUR_BLOBS}
+    ours = {blob.id for blob in run.blobs.values() if _OUR_BLOBS.fullmatch(blob.name or "")}
     causes: dict[_Edge, frozenset[_Cause]] = {}
     for edge, hazards in edges.items():
         if not any(kind == "RAW" or blob in ours for kind, blob in hazards):

@@ -8,8 +8,10 @@ from operator import attrgetter
 
 from .advice import advise
 from .dependencies import Edges
+from .intervals import busy_time, covered
 from .paths import longest_chain
 from .records import Run, TaskRecord
+from .stages import stage_uses
 from .summary import Cost, LaneUse, Summary
 
 __all__ = ["Summary", "critical_path", "memory_curve", "natural_order", "summarize"]
@@ -42,11 +44,11 @@ def summarize(run: Run, edges: Edges) -> Summary:
     wall = end - begin
     chain = longest_chain(run, edges)
     critical = set(chain.tasks)
-    pending = _covered(
+    pending = covered(
         (task.submitted, end if task.state == "pending" else _last_event(task)) for task in tasks
     )
-    copying = _busy(task for task in tasks if task.kind == "copy")
-    computing = _busy(task for task in tasks if task.kind == "compute")
+    copying = busy_time(task for task in tasks if task.kind == "copy")
+    computing = busy_time(task for task in tasks if task.kind == "compute")
     return Summary(
         wall=wall,
         work=sum(task.duration for task in tasks),
@@ -54,7 +56,7 @@ def summarize(run: Run, edges: Edges) -> Summary:
         starved=max(0.0, wall - pending),
         lanes=_lanes(tasks, wall),
         copying=copying,
-        overlap=max(0.0, copying + computing - _busy(tasks)),
+        overlap=max(0.0, copying + computing - busy_time(tasks)),
         peak_memory={
             device: max(nbytes for _, nbytes in curve)
             for device, curve in memory_curve(run).items()
@@ -65,6 +67,7 @@ def summarize(run: Run, edges: Edges) -> Summary:
         first_failure=next((task for task in tasks if task.state == "failed"), None),
         dropped=run.dropped,
         advice=tuple(advise(run, edges)),
+        stages=stage_uses(tasks),
     )
 
 
@@ -77,24 +80,6 @@ def _last_event(task: TaskRecord) -> float:
     return max(task.submitted, task.started or 0.0, task.finished or 0.0)
 
 
-def _covered(intervals: Iterable[tuple[float, float]]) -> float:
-    """The length of their union."""
-    total, reached = 0.0, float("-inf")
-    for start, end in sorted(intervals):
-        if end > reached:
-            total += end - max(start, reached)
-            reached = end
-    return total
-
-
-def _busy(tasks: Iterable[TaskRecord]) -> float:
-    return _covered(
-        (task.started, task.finished)
-        for task in tasks
-        if task.started is not None and task.finished is not None
-    )
-
-
 def _lanes(tasks: Iterable[TaskRecord], wall: float) -> tuple[LaneUse, ...]:
     by_lane: defaultdict[tuple[str, str], list[TaskRecord]] = defaultdict(list)
     for task in tasks:
@@ -102,7 +87,7 @@ def _lanes(tasks: Iterable[TaskRecord], wall: float) -> tuple[LaneUse, ...]:
             by_lane[task.device, task.lane].append(task)
     lanes = []
     for lane in sorted(by_lane, key=natural_order):
-        busy = _busy(by_lane[lane])
+        busy = busy_time(by_lane[lane])
         lanes.append(LaneUse(*lane, len(by_lane[lane]), busy, max(0.0, wall - busy)))
     return tuple(lanes)
 

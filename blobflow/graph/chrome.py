@@ -65,6 +65,8 @@ def _details(task: TaskRecord, labels: dict[int, str]) -> _Event:
     details: _Event = {"id": task.id, "state": task.state, "source": printable(task.source)}
     if task.layer:
         details["layer"] = printable(task.layer)
+    if task.stage is not None:
+        details |= {"stage": task.stage, "microbatch": task.microbatch, "phase": task.phase}
     if task.error:
         details["error"] = printable(task.error)
     for blob, mode in task.accesses:

@@ -17,6 +17,7 @@ from ..devices.storage import next_serial
 from ..scheduler import waiting
 from ..scheduler.errors import DeviceUnavailableError, UsageError
 from ..scheduler.origins import locate
+from ..scheduler.passes import InPass
 from ..scheduler.terms import READ
 from .records import Access, BlobRecord, Mode, Run, TaskRecord
 
@@ -95,10 +96,11 @@ class _Builder:
             # A GPU's clock is known to within some microseconds.
             started = max(started, ready)
             finished = max(finished, started)
+        layer, *place = _unpacked(record.layer)
         return TaskRecord(
             record.id,
             record.name,
-            record.layer,
+            layer,
             self.locate(record.origin),
             self._device(record.queue),
             lane,
@@ -110,6 +112,7 @@ class _Builder:
             ready,
             started,
             finished,
+            *place,
         )
 
     def _steps(self, record: Any, whole: TaskRecord) -> Iterator[TaskRecord]:
@@ -134,7 +137,7 @@ class _Builder:
                 whole,
                 id=first_id + index,
                 name=step.name,
-                layer=step.layer,
+                **dict(zip(InPass._fields, _unpacked(step.layer), strict=True)),
                 source=self.locate(step.origin),
                 lane=f"graph {lanes[index]}",
                 accesses=self._accesses(accesses, record.submitted, started, finished),
@@ -177,6 +180,10 @@ class _Builder:
             count = self.namesakes[queue.name]
             self.devices[queue] = queue.name if count == 1 else f"{queue.name} ({count})"
         return self.devices[queue]
+
+
+def _unpacked(layer: Any) -> tuple[Any, ...]:
+    return layer if isinstance(layer, InPass) else (layer, None, None, None)
 
 
 def _pairs(notes: Any) -> list[tuple[Any, int]]:

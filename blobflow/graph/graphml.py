@@ -7,11 +7,13 @@ from .dependencies import Edges
 from .records import Run
 from .text import printable
 
-_TEXTS = ("name", "layer", "source", "device", "lane", "kind", "state", "error")
+_TEXTS = ("name", "layer", "source", "device", "lane", "kind", "state", "error", "phase")
+_COUNTS = ("stage", "microbatch")
 _TIMES = ("submitted", "ready", "started", "finished", "duration")
 _KEYS = [
     *(("node", name, "string") for name in (*_TEXTS, "accesses")),
     *(("node", name, "double") for name in _TIMES),
+    *(("node", name, "int") for name in _COUNTS),
     ("edge", "hazards", "string"),
 ]
 
@@ -33,7 +35,7 @@ def to_graphml(run: Run, edges: Edges) -> str:
     ]
     for task in run.tasks:
         values = {name: escaped(text) for name in _TEXTS if (text := getattr(task, name))}
-        values |= {name: time for name in _TIMES if (time := getattr(task, name)) is not None}
+        values |= {name: n for name in _TIMES + _COUNTS if (n := getattr(task, name)) is not None}
         values["accesses"] = "\n".join(f"{mode} {labels[blob]}" for blob, mode in task.accesses)
         data = "".join(f'<data key="{name}">{value}</data>' for name, value in values.items())
         lines.append(f'<node id="{task.id}">{data}</node>')

@@ -13,7 +13,7 @@ from .dependencies import Edges
 from .records import Run
 from .text import printable
 
-VERSION = 1  # raise it with any change to the records
+VERSION = 1  # raise it with any change to the records but a new field that has a default
 _LONGEST_RUN = 1e9  # seconds
 
 
@@ -77,6 +77,8 @@ def _check(run: Run) -> None:
             raise ValueError(f"task {task.id} has impossible times")
         if task.duration < 0:
             raise ValueError(f"task {task.id} ends before it starts")
+        if len({field is None for field in (task.stage, task.microbatch, task.phase)}) > 1:
+            raise ValueError(f"task {task.id} has only part of its place in a pipeline")
         for blob_id, _ in task.accesses:
             if blob_id not in run.blobs:
                 raise ValueError(f"task {task.id} uses Blob {blob_id}, which is missing")

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ..scheduler.passes import Phase
+
 Mode = Literal["read", "write", "overwrite"]
 State = Literal["done", "failed", "skipped", "cancelled", "pending"]
 Kind = Literal["compute", "copy"]
@@ -47,6 +49,10 @@ class TaskRecord:
     ready: float | None  # when the scheduler released it; on a stream, events may hold it longer
     started: float | None
     finished: float | None
+    # In a `train.Pipeline`, and otherwise None.
+    stage: int | None = None
+    microbatch: int | None = None
+    phase: Phase | None = None
 
     @property
     def duration(self) -> float:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from . import text
 from .advice import Advice
 from .records import TaskRecord
+from .stages import StageUse
 
 _HOST_BOUND = 0.25  # of the wall time with nothing submitted
 _ROWS = 5
@@ -45,6 +46,7 @@ class Summary:
     first_failure: TaskRecord | None
     dropped: int
     advice: tuple[Advice, ...]
+    stages: tuple[StageUse, ...] = ()  # of a pipeline
 
     @property
     def best_speedup(self) -> float:
@@ -55,8 +57,14 @@ class Summary:
     def host_bound(self) -> bool:
         return self.starved > _HOST_BOUND * self.wall
 
+    @property
+    def idle_share(self) -> float | None:
+        """How much of a pipeline's steps its stages spent idle, on average. None without one."""
+        whole = sum(use.busy + use.idle for use in self.stages)
+        return sum(use.idle for use in self.stages) / whole if whole else None
+
     def __repr__(self) -> str:
-        sections = [self._headline(), self._limits(), self._lanes()]
+        sections = [self._headline(), self._limits(), self._lanes(), self._stages()]
         sections += [self._costs("Task", self.by_name), self._costs("Layer", self.by_layer)]
         sections.append(f"Advice: {each}" for each in self.advice[:_ADVICE_ROWS])
         return "\n\n".join(filter(None, ("\n".join(lines) for lines in sections)))
@@ -86,22 +94,19 @@ class Summary:
                 f"Copies ran for {text.duration(self.copying)}, "
                 f"{self.overlap / self.copying:.0%} of it beside computation"
             )
+        if (idle := self.idle_share) is not None:
+            yield f"The pipeline's stages were idle for {idle:.0%} of the time"
         if self.peak_memory:
             peaks = (f"{text.size(n)} on {device}" for device, n in self.peak_memory.items())
             yield text.printable(f"Peak memory: {', '.join(peaks)}")
 
     def _lanes(self) -> Iterator[str]:
-        rows = [
-            (
-                f"{use.device} {use.lane}",
-                f"{use.tasks:,}",
-                text.duration(use.busy),
-                text.duration(use.idle),
-                _share(use.busy, self.wall),
-            )
-            for use in self.lanes
-        ]
+        rows = [_use(f"{use.device} {use.lane}", use, self.wall) for use in self.lanes]
         return _table(("Lane", "tasks", "busy", "idle", "use"), rows)
+
+    def _stages(self) -> Iterator[str]:
+        rows = [_use(f"stage {use.stage}", use, use.busy + use.idle) for use in self.stages]
+        return _table(("Pipeline", "tasks", "busy", "idle", "use"), rows)
 
     def _costs(self, title: str, costs: tuple[Cost, ...]) -> Iterator[str]:
         rows = [
@@ -116,6 +121,11 @@ class Summary:
             if cost.seconds
         ]
         return _table((title, "tasks", "time", "of work", "of span"), rows)
+
+
+def _use(name: str, use: LaneUse | StageUse, whole: float) -> tuple[str, str, str, str, str]:
+    times = text.duration(use.busy), text.duration(use.idle)
+    return name, f"{use.tasks:,}", *times, _share(use.busy, whole)
 
 
 def _share(part: float, whole: float) -> str:

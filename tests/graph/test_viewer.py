@@ -300,3 +300,16 @@ def test_100_000_tasks(show):
     assert titles(page, ".selected") == ["step 54322"]
     page.fill("#search", "step")
     assert page.inner_text("#matches") == "54,323 of 100,000"
+
+
+def test_a_pipeline_gets_a_row_for_each_stage(show):
+    passes = [(0, "forward"), (1, "forward"), (1, "backward"), (0, "backward")]
+    tasks = [
+        task(at, "linear", at + 1, at + 2, stage=stage, microbatch=7, phase=phase)
+        for at, (stage, phase) in enumerate(passes)
+    ]
+    page = show(run_of(tasks))
+    rows = "timeline.rows.filter((row) => row.passes).map((row) => [row.name, row.passes])"
+    assert ask(page, rows) == [["stage 0", [[0], [3]]], ["stage 1", [[1], [2]]]]
+    assert page.locator(".figure", has_text="stages idle").locator("b").inner_text() == "50%"
+    assert "stage 1 · micro-batch 7 · backward" in find(page, "backward")

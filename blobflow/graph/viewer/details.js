@@ -168,6 +168,7 @@ class Details {
       this.facts({
         Source: html("code", {}, trace.source(task)),
         Layer: trace.layer(task),
+        Pass: trace.pass(task),
         Lane: present([trace.device(task), trace.lane(task)]).join(" · "),
         Duration: trace.ran(task) && at("finished") && duration(trace.duration(task)),
         Submitted: at("submitted"),

@@ -1,7 +1,7 @@
 // Fills the header, and starts the panes.
 
 function showSummary(trace, view, search) {
-  const { wall, work, span, speedup, overlap, dropped, advice } = trace.summary;
+  const { wall, work, span, speedup, overlap, idle, dropped, advice } = trace.summary;
   const figure = (label, value, title) =>
     html("div", { class: "figure", title }, html("b", {}, value), html("span", {}, label));
   const peak = Math.max(0, ...trace.memory.map((curve) => curve.peak));
@@ -19,6 +19,7 @@ function showSummary(trace, view, search) {
     figure("critical path", duration(span), "The longest chain of dependencies"),
     span > 0 && figure("best speed-up", `${speedup.toFixed(2)}×`, "Work over the critical path"),
     overlap > 0 && figure("copy overlap", duration(overlap), "Copying while computing"),
+    idle !== null && figure("stages idle", percent(idle), "Of the pipeline's steps, on average"),
     peak > 0 && figure("peak memory", bytes(peak), "Of the traced Blobs, on the fullest device"),
     states,
     dropped > 0 && html("span", { class: "tag pending" }, `${whole(dropped)} past the limit`),

@@ -2,6 +2,7 @@
 
 const MOST_ARROWS = 40;
 const DIMMED = 0.16;
+const PHASE_COLOURS = { forward: 0, backward: 1, recompute: 2, weights: 3 };
 
 class TimelinePainter {
   constructor(timeline) {
@@ -28,6 +29,7 @@ class TimelinePainter {
     this.clipped(GUTTER, 0, height, () => this.axis());
     this.clipped(GUTTER, AXIS_HEIGHT, floor, () => {
       for (const row of rows) if (row.ran) this.bars(row);
+      for (const row of rows) if (row.passes) this.passLabels(row);
       for (const row of rows) if (!row.path) this.stateMarks(row);
       this.selection();
     });
@@ -98,7 +100,8 @@ class TimelinePainter {
     const { timeline, trace, view } = this;
     const [top, height] = [row.top + 3, row.height - 7];
     const draw = (task, x, width, alpha, critical) => {
-      const colour = trace.state(task) === "failed" ? "failed" : `op${view.colourOf[task]}`;
+      const hue = row.passes ? PHASE_COLOURS[trace.phase(task)] : view.colourOf[task];
+      const colour = trace.state(task) === "failed" ? "failed" : `op${hue}`;
       this.box(colour, x, top, width, height, alpha);
       if (critical && !row.path) this.box("critical", x, top + height + 1, width, 2, alpha);
     };
@@ -116,8 +119,10 @@ class TimelinePainter {
       const lit = view.emphasis?.[task] ?? 1;
       if (width >= 1) {
         const alpha = !lit ? DIMMED : trace.state(task) === "pending" ? 0.55 : 1;
-        draw(task, x, width > 3 ? width - 0.75 : width, alpha, trace.isCritical[task]);
-        if (width > 34 && lit && height >= 10) this.barLabel(task, x, width, top + height / 2);
+        const apart = !row.passes && width > 3;
+        draw(task, x, apart ? width - 0.75 : width, alpha, trace.isCritical[task]);
+        const labelled = apart && width > 34 && lit && height >= 10;
+        if (labelled) this.barLabel(task, x, width, top + height / 2);
         return;
       }
       if (column?.x !== Math.floor(x)) {
@@ -129,6 +134,19 @@ class TimelinePainter {
       if (lit + width > column.weight) Object.assign(column, { task, lit, weight: lit + width });
     });
     flush();
+  }
+
+  // "F3" is the forward pass of micro-batch 3.
+  passLabels({ passes, top, height }) {
+    const { trace } = this;
+    for (const tasks of passes) {
+      const [left, right] = [this.x(trace.from[tasks[0]]), this.x(trace.to[tasks.at(-1)])];
+      if (right - left < 4) continue;
+      this.box("panel", left, top + 3, 1, height - 7);
+      const label = trace.phase(tasks[0])[0].toUpperCase() + trace.tasks.microbatch[tasks[0]];
+      if (right - left < 7 * label.length + 4) continue;
+      this.text(label, "on-bar", (left + right) / 2, top + height / 2 - 0.5, { align: "center" });
+    }
   }
 
   barLabel(task, x, width, y) {

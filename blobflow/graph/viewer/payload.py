@@ -38,8 +38,10 @@ def payload(run: Run) -> dict[str, object]:
             "family": _texts("copy" if t.kind == "copy" else family(t.name) for t in tasks),
             **{
                 field: _texts(getattr(task, field) for task in tasks)
-                for field in ("name", "layer", "source", "device", "lane", "state")
+                for field in ("name", "layer", "source", "device", "lane", "state", "phase")
             },
+            "stage": [task.stage for task in tasks],
+            "microbatch": [task.microbatch for task in tasks],
             "error": _texts((task.error for task in tasks), multiline=True),
             **{
                 field: [_ns(getattr(task, field)) for task in tasks]
@@ -89,6 +91,7 @@ def _summary(summary: Summary) -> dict[str, object]:
         "span": _ns(summary.span),
         "speedup": summary.best_speedup,
         "overlap": _ns(summary.overlap),
+        "idle": summary.idle_share,
         "dropped": summary.dropped,
         "advice": advice,
     }

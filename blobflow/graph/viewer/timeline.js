@@ -28,6 +28,8 @@ class Timeline {
     this.rowOf = new Array(trace.count);
     const path = trace.critical.filter(trace.ran).sort((a, b) => trace.from[a] - trace.from[b]);
     if (path.length) this.rows.push({ name: "critical path", tasks: path, ran: true, path: true });
+    const stages = trace.stages();
+    if (stages.length) this.rows.push({ name: "pipeline", heading: true, tasks: [] }, ...stages);
     for (const [device, lanes] of Map.groupBy(trace.lanes, (lane) => lane.device)) {
       this.rows.push({ name: device, heading: true, tasks: [] });
       for (const lane of lanes) {
@@ -39,8 +41,11 @@ class Timeline {
     for (const row of this.rows) {
       // The latest end so far only rises, so it can be bisected even where tasks overlap.
       let reach = 0;
-      row.reach = row.tasks.map((task) => (reach = Math.max(reach, trace.to[task])));
-      row.busy = row.tasks.reduce((sum, task) => sum + trace.duration(task), 0);
+      row.busy = 0;
+      row.reach = row.tasks.map((task) => {
+        row.busy += Math.max(0, trace.to[task] - Math.max(reach, trace.from[task]));
+        return (reach = Math.max(reach, trace.to[task]));
+      });
     }
     this.headings = this.rows.filter((row) => row.heading).length;
     this.memoryHeight = trace.memory.length && clamp(26 + 14 * trace.memory.length, 56, 152);
@@ -166,7 +171,7 @@ class Timeline {
     if (task !== null) {
       const state = trace.state(task);
       const outcome = state === "done" ? duration(trace.duration(task)) : state;
-      showTooltip(event, trace.name(task), trace.layer(task), outcome);
+      showTooltip(event, trace.name(task), trace.layer(task), trace.pass(task), outcome);
     } else if (y > this.floor && x > GUTTER) {
       const time = Math.max(0, this.timeAt(x));
       const levels = trace.memory.map(({ device, times, sizes }) => {

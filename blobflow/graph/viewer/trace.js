@@ -49,6 +49,11 @@ class Trace {
   lane = (task) => textAt(this.tasks.lane, task);
   state = (task) => textAt(this.tasks.state, task);
   error = (task) => textAt(this.tasks.error, task);
+  phase = (task) => textAt(this.tasks.phase, task);
+  pass = (task) => {
+    const [stage, microbatch] = [this.tasks.stage[task], this.tasks.microbatch[task]];
+    return stage !== null && `stage ${stage} · micro-batch ${microbatch} · ${this.phase(task)}`;
+  };
   // A worker also picks up the tasks that it then skips.
   ran = (task) =>
     this.tasks.started[task] !== null && !["skipped", "cancelled"].includes(this.state(task));
@@ -78,6 +83,22 @@ class Trace {
     }
   }
 
+  // A pipeline's stages, each with its tasks in time, and those joined into runs of one pass.
+  stages() {
+    const works = (task) => this.pass(task) && this.phase(task) !== "receive" && this.ran(task);
+    const byStage = Map.groupBy(this.all.filter(works), (task) => this.tasks.stage[task]);
+    return [...byStage.keys()].sort((a, b) => a - b).map((stage) => {
+      const tasks = byStage.get(stage).sort((a, b) => this.from[a] - this.from[b]);
+      const passes = [];
+      for (const task of tasks) {
+        const last = passes.at(-1);
+        if (last && this.pass(last[0]) === this.pass(task)) last.push(task);
+        else passes.push([task]);
+      }
+      return { name: `stage ${stage}`, tasks, passes, ran: true };
+    });
+  }
+
   // Unfinished tasks come first, then the one that finished last.
   dependencies(task) {
     const finish = (link) => this.tasks.finished[link.task] ?? Number.MAX_VALUE;
@@ -102,11 +123,11 @@ class Trace {
   // A mask of the tasks whose name, layer, source line, state, error or Blobs hold every word.
   matching(query) {
     const mask = new Uint8Array(this.count).fill(1);
-    const { id, name, layer, source, state, error, family } = this.tasks;
+    const { id, name, layer, source, state, error, family, phase } = this.tasks;
     for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
       const hitsIn = (column) => column.table.map((text) => text.toLowerCase().includes(word));
       const found = Uint8Array.from(id, (number) => word[0] === "#" && word === `#${number}`);
-      for (const column of [name, layer, source, state, error, family]) {
+      for (const column of [name, layer, source, state, error, family, phase]) {
         const hits = hitsIn(column);
         column.index.forEach((text, task) => (found[task] |= hits[text]));
       }
