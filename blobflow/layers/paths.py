@@ -7,7 +7,8 @@ from typing import Any
 from ..scheduler.threads import this_thread
 
 
-def call_in_layer(module: Any, args: Any, kwargs: Any) -> Any:
+def call_in_layer(module: Any, args: Any, kwargs: Any, method: Any = None) -> Any:
+    """Call the module's `forward`, or `method` in its place."""
     thread = this_thread()
     outer, paths = thread.layer, thread.layer_paths
     if paths is None or id(module) not in paths:
@@ -18,7 +19,7 @@ def call_in_layer(module: Any, args: Any, kwargs: Any) -> Any:
         thread.layer_paths = found | (paths or {})
     thread.layer = thread.layer_paths[id(module)]
     try:
-        return module.forward(*args, **kwargs)
+        return (method or module.forward)(*args, **kwargs)
     finally:
         thread.layer, thread.layer_paths = outer, paths
 

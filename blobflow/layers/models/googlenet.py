@@ -9,6 +9,7 @@ from .. import (
     BatchNorm2d,
     Conv2d,
     Dropout,
+    Flatten,
     Linear,
     MaxPool2d,
     Module,
@@ -76,3 +77,8 @@ class GoogLeNet(Module):
         x = self.avgpool(self.inception5b(self.inception5a(x)))
         logits: Tensor = self.fc(self.dropout(ops.flatten(x, 1)))
         return logits
+
+    def _layers_in_order(self) -> list[tuple[str, Module]]:
+        """What `forward` runs, for `train.split`."""
+        *features, dropout, head = self.named_children()
+        return [*features, ("flatten", Flatten()), dropout, head]

@@ -10,6 +10,7 @@ from .. import (
     AdaptiveAvgPool2d,
     BatchNorm2d,
     Conv2d,
+    Flatten,
     Identity,
     Linear,
     MaxPool2d,
@@ -90,3 +91,8 @@ class ResNet(Module):
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         return self.fc(ops.flatten(self.avgpool(x), 1))
+
+    def _layers_in_order(self) -> list[tuple[str, Module]]:
+        """What `forward` runs, for `train.split`."""
+        *features, head = self.named_children()
+        return [*features, ("flatten", Flatten()), head]

@@ -1,0 +1,6 @@
+"""Pipelined training: a model in stages, and a batch in micro-batches that flow through them."""
+
+from .module import Pipeline
+from .splitting import split
+
+__all__ = ["Pipeline", "split"]
