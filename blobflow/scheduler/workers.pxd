@@ -1,3 +1,4 @@
+from .chunks cimport enlist, lend_a_hand
 from .engine cimport complete, perform
 from .lanes cimport Lane
 from .queue cimport Queue

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .chunks import enlist, lend_a_hand
 from .engine import complete, perform
 from .lanes import Lane
 from .queue import Queue
@@ -37,6 +38,14 @@ class Activity:
         self.settled = False
         return self._settle()
 
+    def during(self, function: Callable[..., object], *arguments: object) -> None:
+        """Count a thread that is no worker as busy while it calls `function`."""
+        try:
+            self.enter()
+            function(*arguments)
+        finally:
+            self.leave(False)
+
     def _settle(self) -> int:
         with self.lock:
             while self.busy != (self.running > 0):
@@ -53,6 +62,7 @@ def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> Non
     bed = threading.Lock()
     bed.acquire()
     wake = bed.release
+    enlist(queue)
     while True:
         task = queue.pop()
         if task is not None:
@@ -69,7 +79,7 @@ def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> Non
             complete(task, queue)
             continue
         activity.relax()
-        if not queue.ready:
+        if not queue.ready and not lend_a_hand(queue):
             if queue.retired and queue.pending == 0:
                 return
             queue.sleepers.append(wake)
