@@ -1,4 +1,4 @@
-"""Gives BLAS one thread while workers run tasks, and the user's own setting at other times.
+"""Gives BLAS one thread while tasks run on the host, and the user's own setting at other times.
 
 Workers that each start BLAS threads fight over the cores, and the bits of a product could depend
 on how many there were. The setting is one for the whole process, in every BLAS that NumPy ships.

@@ -14,6 +14,7 @@ from ..scheduler.task import Task
 from ..scheduler.terms import COMPLETED, OVERWRITE, READ, Bytes, Count
 from ..scheduler.threads import ThreadState, this_thread
 from ..scheduler.witness import observers
+from .blas_threads import blas_threads
 from .context import DeviceLane, open_context
 from .driver import Driver
 from .memory import Block, Pool
@@ -278,4 +279,8 @@ class _Body:
         for storage, mode in self.task.accesses.items():  # type: ignore[assignment]
             if mode != READ and storage.pool is self.lane.space and storage.block is not None:
                 storage.written = True
-        perform(self.task, open_context(self.task, self.lane))
+        context = open_context(self.task, self.lane)
+        if self.lane.gpu is None:
+            blas_threads.activity.during(perform, self.task, context)
+        else:
+            perform(self.task, context)

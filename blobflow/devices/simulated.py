@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from .arguments import as_count
+from .blas_threads import blas_threads
 from .device import MAX_PENDING
 from .memory import Block, host_array, poison
 from .stream_device import StreamDevice
@@ -101,6 +102,8 @@ class SimulatedDriver:
         self.last_enqueue = 0.0
         self.flushing = False
         self.closed = False
+        if not blas_threads.libraries:  # the search is slow, and `explore` makes many devices
+            blas_threads.find_libraries()
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
         self.wanted, self.progressed = wanted, progressed
