@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -34,6 +35,8 @@ class CUDADriver:
         self.deterministic = deterministic
         self.streams: list[Stream] = []
         self.scripts: Scripts = {}
+        # Plans that outlive their library's module make it print a list of leaks at exit.
+        weakref.finalize(self, self.scripts.clear)
         self.builder: Any = None
         with self._current():
             self.total_memory: int = runtime.memGetInfo()[1]

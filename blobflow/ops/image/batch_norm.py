@@ -23,7 +23,6 @@ class _Plan(NamedTuple):
     result: Layout
     rows: Layout  # the same memory as the kernels' matrix
     stats: Layout
-    slopes: Layout
     passed: Layout
     per_channel: Layout  # the gradient of the weight or the bias
 
@@ -74,11 +73,9 @@ def batch_norm(
     return later.put_off(_normalize, x.device, plan.result, *arguments, residual=None, relu=False)
 
 
-# By whether an add and a ReLU follow: the names of the forward task and the two backward ones.
+# By whether an add and a ReLU follow: the names of the forward and the backward task.
 _NAMES = {
-    (bool(add), bool(relu)): [
-        f"batch_norm{add}{relu}{part}" for part in ("", " backward sums", " backward")
-    ]
+    (bool(add), bool(relu)): [f"batch_norm{add}{relu}{part}" for part in ("", " backward")]
     for add in ("", "+add")
     for relu in ("", "+relu")
 }
@@ -128,22 +125,18 @@ def _backward(
     device, terms = x.device, gradients.terms_of(grad, 2)
     g = _as_rows(terms[0], True)
     more = _as_rows(terms[1], True) if len(terms) == 2 else None
-    inner, kept, input_grad = grad, None, None
+    inner, kept, input_grad, dx = grad, None, None, None
     # The gradient behind the ReLU is stored if that saves the second pass any reading.
     if more is not None or mask == STORED:
         inner = raw.allocate(device, plan.result)
         kept = raw.view(inner, plan.rows)
     weight_grad = raw.allocate(device, plan.per_channel) if needs[1] else None
     bias_grad = raw.allocate(device, plan.per_channel) if needs[2] else None
-    slopes = raw.allocate(device, plan.slopes)
-    reads, outputs = (g, more, x, stats, passed), (kept, weight_grad, bias_grad, slopes)
-    launch(names[1], kernels.backward_sums, reads, outputs, mask, training)
     if needs[0]:
-        if kept is not None:
-            g, mask = kept, NO_MASK
         input_grad = raw.allocate(device, plan.result)
         dx = raw.view(input_grad, plan.rows)
-        launch(names[2], kernels.backward_input, (g, x, stats, slopes), (dx,), mask)
+    reads, outputs = (g, more, x, stats, passed), (kept, weight_grad, bias_grad, dx)
+    launch(names[1], kernels.backward, reads, outputs, mask, training)
     return input_grad, weight_grad, bias_grad, inner
 
 
@@ -247,7 +240,6 @@ def _plan(
         result=layouts.packed(shape, dtype, _channels_last(len(shape))),
         rows=layouts.packed((rows, channels), dtype),
         stats=layouts.packed((4, channels), widened(dtype)),
-        slopes=layouts.packed((2, channels), widened(dtype)),
         passed=layouts.packed(kernels.mask_shape(dtype, rows, channels), uint8),
         per_channel=layouts.packed((channels,), given[0].dtype if given else dtype),
     )

@@ -125,7 +125,7 @@ def normalize_parts(ctx: Any, *arguments: Any) -> None:
     kernel(ctx, grid, block, y, *y.shape, *table)
 
 
-def backward_sums(
+def backward(
     ctx: Any,
     grad: Any,
     more: Any,
@@ -135,51 +135,41 @@ def backward_sums(
     kept: Any,
     weight_grad: Any,
     bias_grad: Any,
-    slopes: Any,
+    dx: Any,
     mask: int,
     training: bool,
 ) -> None:
+    """Of `grad + more`, masked by a ReLU. With `more` or a stored mask, that goes to `kept`."""
     rows, channels = shape = x.shape
     weight_of_rows = 1 / rows if training and rows else 0
+    g, mask_of_g = (grad, mask) if kept is None else (kept, NO_MASK)
     if ctx.on_cuda:
-        arrays = (grad, more, x, stats, passed, kept, weight_grad, bias_grad, slopes)
-        numbers = (rows, _row_step(grad), _row_step(more), channels, weight_of_rows)
-        stream, kind = ctx._launch_stream, _parameter_dtype(weight_grad, bias_grad, stats)
+        problem = (ctx._launch_stream.processors, shape, x.dtype)
         macros = (more is not None, mask, kept is not None)
-        kernel, grid, block, nbytes = _plan(
-            "backward_sums", stream.processors, shape, x.dtype, kind, *macros
-        )
-        scratch = (ctx.workspace_address(nbytes), stream.counters.ptr)
-        kernel(ctx, grid, block, *arrays, *scratch, *numbers)
+        kernel, grid, block, nbytes = _plan("backward_sums", *problem, stats.dtype, *macros)
+        parts = ctx.workspace_address(nbytes)
+        numbers = (rows, _row_step(grad), _row_step(more), channels)
+        kernel(ctx, grid, block, grad, more, x, stats, passed, kept, parts, *numbers)
+        kind = _parameter_dtype(weight_grad, bias_grad, stats)
+        kernel = _plan("backward_input", *problem, kind, mask_of_g)[0]
+        arrays = (g, x, stats, parts, dx, weight_grad, bias_grad)
+        kernel(ctx, grid, block, *arrays, rows, _row_step(g), channels, grid[1], weight_of_rows)
         return
     with np.errstate(all="ignore"):
-        g = grad.astype(stats.dtype, copy=False)
-        g = _masked(g if more is None else g + more, x, stats, passed, mask)
+        wide = grad.astype(stats.dtype, copy=False)
+        wide = _masked(wide if more is None else wide + more, x, stats, passed, mask)
         mean, inverse_std, scale, _ = stats
-        total, moment = _column_sums(g), np.einsum("rc,rc->c", g, x - mean)
-        for target, values in ((kept, g), (weight_grad, moment * inverse_std), (bias_grad, total)):
+        values = x - mean
+        total, moment = _column_sums(wide), np.einsum("rc,rc->c", wide, values)
+        results = ((kept, wide), (weight_grad, moment * inverse_std), (bias_grad, total))
+        for target, result in results:
             if target is not None:
-                target[...] = values
-        share = -scale * weight_of_rows
-        slopes[...] = (share * moment * inverse_std**2, share * total) if weight_of_rows else 0
-
-
-def backward_input(
-    ctx: Any, grad: Any, x: Any, stats: Any, slopes: Any, dx: Any, mask: int
-) -> None:
-    if ctx.on_cuda:
-        shape, processors = x.shape, ctx._launch_stream.processors
-        kernel, grid, block, _ = _plan(
-            "backward_input", processors, shape, x.dtype, stats.dtype, mask
-        )
-        kernel(ctx, grid, block, grad, x, stats, slopes, dx, shape[0], _row_step(grad), shape[1])
-        return
-    with np.errstate(all="ignore"):
-        values = x - stats[0]
-        values *= slopes[0]
-        values += slopes[1]
-        values += _masked(grad, x, stats, None, mask) * stats[2]
-        dx[...] = values
+                target[...] = result
+        if dx is not None:
+            share = -scale * weight_of_rows
+            values *= share * moment * inverse_std**2
+            values += share * total
+            dx[...] = wide * scale + values if weight_of_rows else wide * scale
 
 
 @lru_cache(maxsize=4096)

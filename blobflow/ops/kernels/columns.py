@@ -32,7 +32,7 @@ def tiling(processors: int, dtype: Any, aligned: bool, rows: int, *channels: int
     tiles = ceil_div(channels[0], across * width)
     most = BLOCKS_PER_PROCESSOR * processors // max(tiles, 1)
     parts = max(1, min(most, ceil_div(rows, down * IN_FLIGHT)))
-    part_bytes = tiles * parts * 2 * WIDEST_TILE * 8 if parts > 1 else 0
+    part_bytes = tiles * parts * 2 * WIDEST_TILE * 8
     return Tiling(width, (tiles, parts), (across, down), part_bytes)
 
 

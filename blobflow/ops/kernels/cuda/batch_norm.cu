@@ -7,13 +7,14 @@ enum { MEAN, INVERSE_STD, SCALE, BIAS };
 // A tensor that was just written is still in the L2 cache from its end, so the first of two passes
 // over it goes backwards, and leaves the start there for the second.
 
-INLINE void write_stats(A* stats, int channels, int c, A mean, A variance, const P* weight,
-                        const P* bias, A eps) {
+INLINE A element(const P* array, int c, A otherwise) { return array ? cast<A>(array[c]) : otherwise; }
+
+INLINE void write_stats(A* stats, int channels, int c, A mean, A variance, A weight, A bias, A eps) {
   A inverse_std = 1 / sqrt(variance + eps);
   stats[MEAN * channels + c] = mean;
   stats[INVERSE_STD * channels + c] = inverse_std;
-  stats[SCALE * channels + c] = weight ? inverse_std * cast<A>(weight[c]) : inverse_std;
-  stats[BIAS * channels + c] = bias ? cast<A>(bias[c]) : 0;
+  stats[SCALE * channels + c] = inverse_std * weight;
+  stats[BIAS * channels + c] = bias;
 }
 
 struct Affine {
@@ -28,7 +29,7 @@ struct Affine {
 };
 
 // A negative momentum asks for the average over `*counter` batches; otherwise this one is counted.
-KERNEL BOUNDS(THREADS, 2) measure(const T* __restrict__ x, const P* weight, const P* bias, A* stats,
+KERNEL BOUNDS(THREADS, 2) measure(const T* x, const P* weight, const P* bias, A* stats,
                                   P* running_mean, P* running_var, i64* counter, A* parts,
                                   unsigned* counters, i64 rows, int channels, A momentum, A eps) {
   int c = first_channel();
@@ -45,16 +46,21 @@ KERNEL BOUNDS(THREADS, 2) measure(const T* __restrict__ x, const P* weight, cons
           }
         });
   }
+  // The last block has the card to itself, so what it will need is fetched while the sums travel.
+  struct { A pivot, weight, bias, mean, variance; } old;
+  if (int own = channel_to_finish(channels); own < channels)
+    old = {cast<A>(x[own]), element(weight, own, 1), element(bias, own, 0),
+           element(running_mean, own, 0), element(running_var, own, 0)};
   add_up(sums, channels, parts, counters, [&](int c, A* totals) {
-    A offset = totals[0] / rows, mean = cast<A>(x[c]) + offset;
+    A offset = totals[0] / rows, mean = old.pivot + offset;
     A variance = totals[1] / rows - offset * offset;
     if (variance < 0) variance = 0;
-    write_stats(stats, channels, c, mean, variance, weight, bias, eps);
+    write_stats(stats, channels, c, mean, variance, old.weight, old.bias, eps);
     if (!running_mean) return;
     A share = momentum < 0 ? A(1) / *counter : momentum;
-    running_mean[c] = P((1 - share) * cast<A>(running_mean[c]) + share * mean);
-    running_var[c] = P((1 - share) * cast<A>(running_var[c]) + share * variance * rows / (rows - 1));
-    if (counter && momentum >= 0 && c == 0) ++*counter;
+    running_mean[c] = P((1 - share) * old.mean + share * mean);
+    running_var[c] = P((1 - share) * old.variance + share * variance * rows / (rows - 1));
+    if (counter && momentum >= 0 && c == 0) atomicAdd(reinterpret_cast<u64*>(counter), 1ull);
   });
 }
 
@@ -62,7 +68,8 @@ KERNEL recall(const P* running_mean, const P* running_var, const P* weight, cons
               int channels, A eps) {
   int c = blockIdx.x * blockDim.x + threadIdx.x;
   if (c < channels)
-    write_stats(stats, channels, c, cast<A>(running_mean[c]), cast<A>(running_var[c]), weight, bias, eps);
+    write_stats(stats, channels, c, cast<A>(running_mean[c]), cast<A>(running_var[c]),
+                element(weight, c, 1), element(bias, c, 0), eps);
 }
 
 // `passed` takes one bit a value, a byte for each vector: which of them passed the ReLU.
@@ -120,13 +127,10 @@ KERNEL BOUNDS(THREADS) normalize_parts(T* __restrict__ y, i64 rows, int channels
 
 // The sums that the gradients need, over g = grad + more (if MORE), masked by a ReLU that is
 // worked out again (MASK 1) or was stored (MASK 2). With KEEP, g goes to `kept`.
-// dx = SCALE * g + slopes[0] * (x - MEAN) + slopes[1]; `weight_of_rows` is 0 for fixed statistics.
 KERNEL BOUNDS(THREADS) backward_sums(const T* __restrict__ grad, const T* __restrict__ more,
                                      const T* __restrict__ x, const A* __restrict__ stats,
                                      const unsigned char* __restrict__ passed, T* __restrict__ kept,
-                                     P* weight_grad, P* bias_grad, A* slopes, A* parts,
-                                     unsigned* counters, i64 rows, i64 grad_step, i64 more_step,
-                                     int channels, A weight_of_rows) {
+                                     A* parts, i64 rows, i64 grad_step, i64 more_step, int channels) {
   struct Row { Pack<T, V> grad, more, x; unsigned bits; };
   int c = first_channel();
   A sums[2][V] = {};
@@ -153,27 +157,27 @@ KERNEL BOUNDS(THREADS) backward_sums(const T* __restrict__ grad, const T* __rest
           if (KEEP) store(kept + row * channels + c, g);
         });
   }
-  add_up(sums, channels, parts, counters, [&](int c, A* totals) {
-    A inverse_std = stats[INVERSE_STD * channels + c], share = -stats[SCALE * channels + c] * weight_of_rows;
-    if (weight_grad) weight_grad[c] = P(totals[1] * inverse_std);
-    if (bias_grad) bias_grad[c] = P(totals[0]);
-    slopes[c] = weight_of_rows == 0 ? 0 : share * totals[1] * inverse_std * inverse_std;
-    slopes[channels + c] = weight_of_rows == 0 ? 0 : share * totals[0];
-  });
+  __shared__ Tally<2> tally;
+  tally.take_threads(sums);
+  tally.leave_part(parts);
 }
 
+// Each block adds up those `parts` itself while its first rows load, which is quicker than leaving
+// them to one. dx = SCALE * g + slope * (x - MEAN) + offset; `weight_of_rows` is 0 for fixed statistics.
 KERNEL BOUNDS(THREADS) backward_input(const T* __restrict__ grad, const T* __restrict__ x,
-                                      const A* __restrict__ stats, const A* __restrict__ slopes,
-                                      T* __restrict__ dx, i64 rows, i64 grad_step, int channels) {
+                                      const A* __restrict__ stats, const A* __restrict__ parts,
+                                      T* __restrict__ dx, P* weight_grad, P* bias_grad, i64 rows,
+                                      i64 grad_step, int channels, int part_count, A weight_of_rows) {
   struct Row { Pack<T, V> grad, x; };
-  int c = first_channel();
-  if (c >= channels) return;
-  Affine affine(stats, channels, c);
+  __shared__ Tally<2> tally;
+  __shared__ __align__(32) A slopes[WIDEST_TILE], offsets[WIDEST_TILE];
+  int c = first_channel(), own = channel_to_finish(channels), t = my_thread();
+  Affine affine(stats, channels, c < channels ? c : 0);
+  A inverse_std = stats[INVERSE_STD * channels + (own < channels ? own : 0)];
+  A share = -stats[SCALE * channels + (own < channels ? own : 0)] * weight_of_rows;
   A slope[V], offset[V];
-  load(slope, slopes + c);
-  load(offset, slopes + channels + c);
   for_my_rows<FORWARDS>(
-      rows,
+      dx && c < channels ? rows : 0,
       [&](i64 row) { return Row{fetch<V>(grad + row * grad_step + c), fetch<V>(x + row * channels + c)}; },
       [&](const Row& loaded, i64 row) {
         A g[V];
@@ -184,5 +188,18 @@ KERNEL BOUNDS(THREADS) backward_input(const T* __restrict__ grad, const T* __res
           g[v] = affine.scale[v] * g[v] + (slope[v] * (value - affine.mean[v]) + offset[v]);
         }
         store(dx + row * channels + c, g);
+      },
+      [&] {
+        tally.take_parts(parts, part_count);
+        if (own < channels) {
+          A total = tally.total(0, t), moment = tally.total(1, t);
+          slopes[t] = weight_of_rows == 0 ? 0 : share * moment * inverse_std * inverse_std;
+          offsets[t] = weight_of_rows == 0 ? 0 : share * total;
+          if (blockIdx.y == 0 && weight_grad) weight_grad[own] = P(moment * inverse_std);
+          if (blockIdx.y == 0 && bias_grad) bias_grad[own] = P(total);
+        }
+        __syncthreads();
+        load(slope, slopes + threadIdx.x * V);
+        load(offset, offsets + threadIdx.x * V);
       });
 }

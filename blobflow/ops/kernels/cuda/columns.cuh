@@ -11,59 +11,89 @@ INLINE int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * V;
 
 enum Direction { FORWARDS, BACKWARDS };
 
-// Calls use(fetch_row(row), row) for this thread's rows.
-template <Direction DIRECTION = FORWARDS, class Fetch, class Use>
-INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use) {
+struct Nothing { INLINE void operator()() const {} };
+
+// Calls use(fetch_row(row), row) for this thread's rows, and meanwhile() while the first are loading.
+template <Direction DIRECTION = FORWARDS, class Fetch, class Use, class Meanwhile = Nothing>
+INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use, Meanwhile meanwhile = {}) {
   i64 step = i64(gridDim.y) * blockDim.y, done = i64(blockIdx.y) * blockDim.y + threadIdx.y;
-  for (; done < rows; done += IN_FLIGHT * step) {
+  auto batch = [&](bool first) {
     auto row = [&](int k) { return DIRECTION == FORWARDS ? done + k * step : rows - 1 - done - k * step; };
     decltype(fetch_row(0)) fetched[IN_FLIGHT];
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
       if (done + k * step < rows) fetched[k] = fetch_row(row(k));
+    if (first) meanwhile();
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
       if (done + k * step < rows) use(fetched[k], row(k));
-  }
+    done += IN_FLIGHT * step;
+  };
+  if (sizeof(Meanwhile) > sizeof(Nothing)) batch(true);
+  while (done < rows) batch(false);
 }
 
-// Adds up the threads' sums, and calls finish(channel, totals) once for each channel.
-template <int SUMS, class Finish>
-INLINE void add_up(A (&sums)[SUMS][V], int channels, A* parts, unsigned* counters, Finish finish) {
-  constexpr int WARPS = THREADS / 32, SLOTS = SUMS * WIDEST_TILE, QUADS = SLOTS / 4;
-  __shared__ __align__(32) A shared[WARPS][SLOTS];
-  int t = threadIdx.y * blockDim.x + threadIdx.x, tile = blockDim.x * V;
+INLINE int my_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
-  for (int distance = 16; distance >= blockDim.x; distance /= 2)
-    UNROLL for (int s = 0; s < SUMS; ++s)
-      UNROLL for (int v = 0; v < V; ++v) sums[s][v] += __shfl_xor_sync(~0u, sums[s][v], distance);
-  if (t % 32 < blockDim.x)
-    UNROLL for (int s = 0; s < SUMS; ++s) store(&shared[t / 32][s * WIDEST_TILE + threadIdx.x * V], sums[s]);
-  __syncthreads();
+// The first threads of a block each finish one channel of its tile. The others get `channels`.
+INLINE int channel_to_finish(int channels) {
+  int tile = blockDim.x * V;
+  return my_thread() < tile ? min(int(blockIdx.x) * tile + my_thread(), channels) : channels;
+}
 
-  if (gridDim.y > 1) {
-    A* tile_parts = parts + i64(blockIdx.x) * gridDim.y * SLOTS;
-    if (t < SLOTS) {
-      A total = 0;
-      if (t % WIDEST_TILE < tile) UNROLL for (int w = 0; w < WARPS; ++w) total += shared[w][t];
-      tile_parts[blockIdx.y * SLOTS + t] = total;
-    }
-    if (!is_last_block(counters + blockIdx.x, gridDim.y)) return;
-    if (t < WARPS * QUADS) {
+// A tile's sums in shared memory, on their way from threads to blocks to totals.
+template <int SUMS> struct alignas(32) Tally {
+  static constexpr int WARPS = THREADS / 32, SLOTS = SUMS * WIDEST_TILE, QUADS = SLOTS / 4;
+  A by_warp[WARPS][SLOTS];
+
+  INLINE void take_threads(A (&sums)[SUMS][V]) {
+    for (int distance = 16; distance >= blockDim.x; distance /= 2)
+      UNROLL for (int s = 0; s < SUMS; ++s)
+        UNROLL for (int v = 0; v < V; ++v) sums[s][v] += __shfl_xor_sync(~0u, sums[s][v], distance);
+    if (my_thread() % 32 < blockDim.x)
+      UNROLL for (int s = 0; s < SUMS; ++s)
+        store(&by_warp[my_thread() / 32][s * WIDEST_TILE + threadIdx.x * V], sums[s]);
+    __syncthreads();
+  }
+
+  INLINE void leave_part(A* parts) const {
+    int t = my_thread();
+    if (t < SLOTS && t % WIDEST_TILE < blockDim.x * V)
+      parts[(i64(blockIdx.x) * gridDim.y + blockIdx.y) * SLOTS + t] = total(t / WIDEST_TILE, t % WIDEST_TILE);
+  }
+
+  INLINE void take_parts(const A* parts, int count) {
+    int t = my_thread(), first = t % QUADS * 4;
+    if (t < WARPS * QUADS && first % WIDEST_TILE < blockDim.x * V) {
       A totals[4] = {};
-      _Pragma("unroll 8") for (int part = t / QUADS; part < gridDim.y; part += WARPS) {
+      _Pragma("unroll 9") for (int part = t / QUADS; part < count; part += WARPS) {
         A values[4];
-        load(values, tile_parts + part * SLOTS + t % QUADS * 4);
+        load(values, parts + (i64(blockIdx.x) * count + part) * SLOTS + first);
         UNROLL for (int k = 0; k < 4; ++k) totals[k] += values[k];
       }
-      store(&shared[t / QUADS][t % QUADS * 4], totals);
+      store(&by_warp[t / QUADS][first], totals);
     }
     __syncthreads();
   }
 
-  int channel = blockIdx.x * tile + t;
-  if (t < tile && channel < channels) {
-    A totals[SUMS] = {};
-    UNROLL for (int s = 0; s < SUMS; ++s)
-      UNROLL for (int w = 0; w < WARPS; ++w) totals[s] += shared[w][s * WIDEST_TILE + t];
+  INLINE A total(int sum, int place) const {
+    A result = 0;
+    UNROLL for (int w = 0; w < WARPS; ++w) result += by_warp[w][sum * WIDEST_TILE + place];
+    return result;
+  }
+};
+
+// Adds up the threads' sums, and calls finish(channel, totals) once for each channel.
+template <int SUMS, class Finish>
+INLINE void add_up(A (&sums)[SUMS][V], int channels, A* parts, unsigned* counters, Finish finish) {
+  __shared__ Tally<SUMS> tally;
+  tally.take_threads(sums);
+  if (gridDim.y > 1) {
+    tally.leave_part(parts);
+    if (!is_last_block(counters + blockIdx.x, gridDim.y)) return;
+    tally.take_parts(parts, gridDim.y);
+  }
+  if (int channel = channel_to_finish(channels); channel < channels) {
+    A totals[SUMS];
+    UNROLL for (int s = 0; s < SUMS; ++s) totals[s] = tally.total(s, my_thread());
     finish(channel, totals);
   }
 }

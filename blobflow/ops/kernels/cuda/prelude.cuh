@@ -94,9 +94,15 @@ INLINE bool is_last_block(unsigned* counter, unsigned blocks) {
   __shared__ bool last;
   __syncthreads();
   if (threadIdx.x == 0 && threadIdx.y == 0) {
+    unsigned arrived;
+#if __CUDA_ARCH__ >= 700  // one ordered atomic is quicker than two full fences
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(arrived) : "l"(counter), "r"(blocks - 1) : "memory");
+#else
     __threadfence();
-    last = atomicInc(counter, blocks - 1) == blocks - 1;
+    arrived = atomicInc(counter, blocks - 1);
     __threadfence();
+#endif
+    last = arrived == blocks - 1;
   }
   __syncthreads();
   return last;
