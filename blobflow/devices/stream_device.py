@@ -9,7 +9,6 @@ import numpy as np
 
 from ..scheduler import lifecycle
 from .arguments import as_count
-from .blas_threads import blas_threads
 from .blob import Blob, new_blob
 from .device import MAX_PENDING_BYTES, Device
 from .driver import Driver
@@ -95,7 +94,7 @@ class _Stepwise:
 
     def run(self, stream: Any, body: Callable[[], object]) -> None:
         if self.inline:
-            blas_threads.activity.during(body)
+            body()
         else:
             self.driver.run(stream, body)
 
