@@ -3,16 +3,18 @@
     python benchmarks/batch_norm.py
 
 It needs PyTorch with CUDA. Each contender is one CUDA graph on one stream, which goes through
-several inputs. cuDNN runs the fastest plans of its graph interface, and its older interface, which
+several inputs. cuDNN runs the fastest of all plans of its graph interface, and its older interface, which
 has its persistent kernels only for float16; the better time counts.
 """
 
 from __future__ import annotations
 
+import contextlib
+import multiprocessing
 import statistics
-import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -23,7 +25,7 @@ import torch
 import blobflow as bf
 from blobflow import ops
 
-INPUTS, RUNS, REPLAYS = 6, 5, 10
+INPUTS, RUNS, REPLAYS = 6, 5, 20
 MOMENTUM, EPS = 0.1, 1e-5
 TOLERANCE = {"bfloat16": 2e-2, "float32": 1e-4}
 # Batch, channels, and height and width: how many layers of the model have them.
@@ -74,116 +76,130 @@ def older_interface(xs: list[Any], grad: Any) -> Contender:
     return _as_graph(step)
 
 
-def graph_interface(handle: Any, xs: list[Any], grad: Any) -> Contender:
+def graph_interface(xs: list[Any], grad: Any) -> Callable[[], Contender]:
+    """Builds every plan. The function that it returns times them, and joins the fastest two."""
     weight, bias, mean, var, *saved, weight_grad, bias_grad = (
         torch.ones(1, grad.shape[1], 1, 1, device="cuda") for _ in range(8)
     )
     eps, momentum = (torch.full((1, 1, 1, 1), value) for value in (EPS, MOMENTUM))
     y, dx = torch.empty_like(grad), torch.empty_like(grad)
-    forward = _fastest_plan(
-        handle,
+    forwards = _plans(
         lambda graph, x, *others: graph.batchnorm(x, *others),
-        xs,
-        [weight, bias, mean, var, eps, momentum],
+        [xs[0], weight, bias, mean, var, eps, momentum],
         [y, *saved, mean, var],
     )
-    backward = _fastest_plan(
-        handle,
+    backwards = _plans(
         lambda graph, x, grad, *others: graph.batchnorm_backward(grad, x, *others),
-        xs,
-        [grad, weight, *saved],
+        [xs[0], grad, weight, *saved],
         [dx, weight_grad, bias_grad],
     )
-    return _as_graph(lambda: [(forward(x), backward(x), dx) for x in xs][-1][-1])
+
+    def joined(*plans: Any) -> Contender:
+        return _as_graph(lambda: ([plan(x) for x in xs for plan in plans], dx)[1])
+
+    def tuned() -> Contender:
+        forward = min(forwards, key=lambda plan: _microseconds(joined(plan), 3))
+        backward = min(backwards, key=lambda plan: _microseconds(joined(forward, plan), 3))
+        return joined(forward, backward)
+
+    return tuned
 
 
-def _fastest_plan(
-    handle: Any, describe: Any, xs: list[Any], inputs: list[Any], outputs: list[Any]
-) -> Callable[[Any], None]:
-    wide = cudnn.data_type.FLOAT
+def _plans(describe: Any, inputs: list[Any], outputs: list[Any]) -> list[Callable[[Any], None]]:
+    """Each takes the first input anew."""
+    handle, wide = cudnn.create_handle(), cudnn.data_type.FLOAT
     graph = cudnn.pygraph(handle=handle, intermediate_data_type=wide, compute_data_type=wide)
-    first, *others = [graph.tensor_like(tensor) for tensor in (xs[0], *inputs)]
-    results = describe(graph, first, *others)
+    described = [graph.tensor_like(tensor) for tensor in inputs]
+    results = describe(graph, *described)
     for result, tensor in zip(results, outputs, strict=True):
         result.set_output(True).set_data_type(tensor.dtype)
     graph.validate()
     graph.build_operation_graph()
     graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    fixed = dict(zip((*others, *results), (*inputs, *outputs), strict=True))
+    tensors = dict(zip((*described, *results), (*inputs, *outputs), strict=True))
 
     def run(index: int, workspace: Any, x: Any) -> None:
         cudnn.set_stream(handle=handle, stream=torch.cuda.current_stream().cuda_stream)
-        graph.execute_plan_at_index({first: x} | fixed, workspace, index, handle=handle)
+        graph.execute_plan_at_index(tensors | {described[0]: x}, workspace, index, handle=handle)
 
-    timed = {}
+    plans = []
     for index in range(graph.get_execution_plan_count()):
-        try:
+        with contextlib.suppress(cudnn.cudnnGraphNotSupportedError, RuntimeError):
             graph.build_plan_at_index(index)
-        except (cudnn.cudnnGraphNotSupportedError, RuntimeError):
-            continue
-        nbytes = max(graph.get_workspace_size_plan_at_index(index), 1)
-        plan = partial(run, index, torch.empty(nbytes, dtype=torch.uint8, device="cuda"))
-        timed[plan] = _microseconds(_as_graph(lambda plan=plan: [plan(x) for x in xs]))
-    return min(timed, key=timed.get)
+            nbytes = max(graph.get_workspace_size_plan_at_index(index), 1)
+            plans.append(partial(run, index, torch.empty(nbytes, dtype=torch.uint8, device="cuda")))
+    return plans
 
 
 def _as_graph(step: Contender) -> Contender:
     step()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
         result = step()
+        graph.capture_end()
     return lambda keep=step: (graph.replay(), result)[1]
 
 
-def _microseconds(contender: Contender) -> float:
+def _microseconds(contender: Contender, replays: int) -> float:
     contender()
     torch.cuda.synchronize()  # this waits for blobflow's streams too
     start = time.perf_counter()
-    for _ in range(REPLAYS):
+    for _ in range(replays):
         contender()
     torch.cuda.synchronize()
-    return (time.perf_counter() - start) / REPLAYS / INPUTS * 1e6
+    return (time.perf_counter() - start) / replays / INPUTS * 1e6
 
 
-def compare(device: bf.Device, handle: Any, shape: tuple[int, ...], dtype: str) -> list[float]:
-    """The microseconds of our kernels, of the graph interface and of the older one."""
-    grad, *xs = (
-        torch.randn(*shape, shape[-1], device="cuda", dtype=getattr(torch, dtype)).contiguous(
-            memory_format=torch.channels_last
-        )
-        for _ in range(INPUTS + 1)
-    )
-    exact = xs[-1].double().requires_grad_()
-    torch.nn.functional.batch_norm(exact, None, None, training=True, eps=EPS).backward(grad)
-    contenders = [
-        ours(device, xs, grad),
-        graph_interface(handle, xs, grad),
-        older_interface(xs, grad),
-    ]
-    for contender in contenders:
-        error = (torch.from_dlpack(contender().clone()) - exact.grad).norm() / exact.grad.norm()
-        if not error < TOLERANCE[dtype]:
-            sys.exit(f"contender {contenders.index(contender)} is off by {error} on {shape}")
-    runs = [[_microseconds(contender) for contender in contenders] for _ in range(RUNS)]
-    return [statistics.median(times) for times in zip(*runs, strict=True)]
+def compare(shape: tuple[int, ...], built: Any, card: Any) -> dict[str, list[float]]:
+    """By dtype: the microseconds of our kernels, of the graph interface and of the older one."""
+    device, prepared = bf.CUDA(0, streams=1), {}
+    try:
+        for dtype in TOLERANCE:
+            grad, *xs = (
+                torch.randn(*shape, shape[-1], device="cuda")
+                .to(getattr(torch, dtype))
+                .contiguous(memory_format=torch.channels_last)
+                for _ in range(INPUTS + 1)
+            )
+            exact = xs[-1].double().requires_grad_()
+            torch.native_batch_norm(exact, None, None, None, None, True, 0, EPS)[0].backward(grad)
+            own, older = ours(device, xs, grad), older_interface(xs, grad)
+            prepared[dtype] = (own, graph_interface(xs, grad), older, exact.grad)
+    finally:
+        built.wait()
+    times = {}
+    with card:
+        for dtype, (own, tuned, older, exact) in prepared.items():
+            contenders = [own, tuned(), older]
+            for index, contender in enumerate(contenders):
+                error = (torch.from_dlpack(contender().clone()) - exact).norm() / exact.norm()
+                if not error < TOLERANCE[dtype]:
+                    raise RuntimeError(f"contender {index} is off by {error} on {shape} {dtype}")
+            runs = [[_microseconds(each, REPLAYS) for each in contenders] for _ in range(RUNS)]
+            times[dtype] = [statistics.median(each) for each in zip(*runs, strict=True)]
+    return times
 
 
 def main() -> None:
-    device, handle = bf.CUDA(0, streams=1), cudnn.create_handle()
+    # cuDNN compiles about 50 plans for each case, so the shapes are prepared side by side.
+    shapes = [shape for layers in LAYERS.values() for shape in layers]
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(shapes), context) as pool:
+        job = partial(compare, built=manager.Barrier(len(shapes)), card=manager.Lock())
+        results = dict(zip(shapes, pool.map(job, shapes), strict=True))
     print(f"{torch.cuda.get_device_name()}, cuDNN {cudnn.backend_version()}; µs a layer")
     for dtype in TOLERANCE:
         for model, layers in LAYERS.items():
             print(f"\n{model + ', ' + dtype:22}    ours   graph   older  cuDNN's best / ours")
             totals = np.zeros(2)
             for shape, count in layers.items():
-                own, *theirs = compare(device, handle, shape, dtype)
+                own, *theirs = results[shape][dtype]
                 totals += count * np.array([own, min(theirs)])
                 times = "".join(f"{each:8.1f}" for each in (own, *theirs))
-                print(f"{shape!s:22}{times}  {min(theirs) / own:.2f}", flush=True)
-            print(
-                f"all layers: {totals[0]:.0f} against {totals[1]:.0f}, {totals[1] / totals[0]:.2f}"
-            )
+                print(f"{shape!s:22}{times}  {min(theirs) / own:.2f}")
+            print(f"all layers: {totals[0]:.0f} and {totals[1]:.0f}, {totals[1] / totals[0]:.2f}")
 
 
 if __name__ == "__main__":
