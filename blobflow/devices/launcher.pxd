@@ -27,6 +27,8 @@ cdef class Launcher:
     cdef int _enqueue(self, Task task) except -1
     cdef int _follow(self, DeviceLane lane, Task task) except -1
     cdef list _bind_memory(self, Task task, DeviceLane lane)
+    cdef bint _wait_for_memory(self, Task task, list tenants) except -1
+    cdef bint _holds_memory(self, Task task) except -1
     cpdef Block allocate(self, long long nbytes, DeviceLane lane)
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t)
     cdef long long _finished_position(self, DeviceLane lane) except -1

@@ -125,6 +125,8 @@ class Launcher:
         try:
             return self.pool.grow(nbytes)
         except MemoryError:
+            for each in self.lanes:
+                each.workspace = None
             self.driver.make_room()
             self.collect()
             self.pool.release_idle()
@@ -161,6 +163,8 @@ class Launcher:
         body: _Body = _Body.__new__(_Body)
         body.task, body.lane, body.driver = task, lane, self.driver
         body.tenants = self._bind_memory(task, lane)
+        if task.unmet:
+            return 0
         # A task that is skipped gets its waits and event too: later tasks are ordered through it.
         timed = task.record is not None and lane.gpu is not None
         start = lane.gpu.clock.mark(lane.gpu.native) if timed else None
@@ -194,13 +198,39 @@ class Launcher:
                 try:
                     storage.block = self.allocate(storage.nbytes, lane)
                 except MemoryError as error:
-                    what = f"failed: there is no memory for {storage.label()}"
-                    fail(task, Failure(task, what, error.with_traceback(None)))
+                    if not self._wait_for_memory(task, tenants):
+                        what = f"failed: there is no memory for {storage.label()}"
+                        fail(task, Failure(task, what, error.with_traceback(None)))
                     break
                 tenants.append((storage.block, storage.nbytes, mode != OVERWRITE))
                 if mode == READ:
                     storage.birth = task
         return tenants
+
+    def _wait_for_memory(self, task: Task, tenants: list[Any]) -> bool:
+        """Put `task` behind an earlier one that holds memory, which that may free. Atomic."""
+        storage: Storage
+        holder: Task | None = task.older
+        while holder is not None and not self._holds_memory(holder):
+            holder = holder.older
+        if holder is None:
+            return False
+        for storage in task.accesses:  # type: ignore[assignment]
+            for block, _, _ in tenants:
+                if storage.block is block:  # not prepared yet, and idle since `make_room`
+                    storage.block = storage.birth = None
+                    self.pool.give_back(block, None)  # type: ignore[arg-type]
+        holder.successors.append(task)
+        task.unmet += 1
+        self.queue.add_demand(1)
+        return True
+
+    def _holds_memory(self, task: Task) -> bool:
+        storage: Storage
+        for storage in task.accesses:  # type: ignore[assignment]
+            if storage.pool is self.pool and storage.block is not None:
+                return True
+        return False
 
     def _in_flight(self) -> bool:
         lane: DeviceLane

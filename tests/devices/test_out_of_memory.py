@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.gates import TIMEOUT, keep_stream_busy
-from support.tasks import add, counter, fill, value
+from support.gates import TIMEOUT, held, keep_stream_busy
+from support.tasks import add, assign, counter, fill, nothing, value
 
 import blobflow as bf
 from blobflow.devices import cuda_allocator
@@ -98,3 +98,28 @@ def test_the_allocator_makes_room_inside_the_tasks_of_its_devices_alone(make_dev
     check_fails_for_memory_and_spares_the_device(
         device, device.exec(lambda ctx: allocate(8), writes=[in_use])
     )
+
+
+def test_a_blob_waits_for_the_memory_of_a_task_that_is_not_launched_yet(make_device):
+    device = make_device("sim", memory=6 * MB)
+    old, latch = device.blob(4 * MB, "uint8"), counter(make_device("cpu"))
+    device.exec(nothing, writes=[old]).wait()
+    small, new = counter(device), device.blob(4 * MB, "uint8")
+    with held(latch):
+        device.exec(nothing, [old, latch])
+        del old
+        task = device.exec(lambda ctx: ctx.write(new).fill(1), [small], overwrites=[new])
+        assert task.state == "waiting"
+    assert new.numpy().all()
+    copy = counter(device)
+    assign(copy, small)
+    assert value(copy) == 0
+
+
+@on_streams
+def test_workspaces_are_released_before_a_blob_is_refused(kind, make_device):
+    device = make_device(kind)
+    device.exec(lambda ctx: ctx.workspace(MB).size).wait()
+    with pytest.raises(bf.TaskError, match="no memory"):
+        fill(device.blob(TOO_MUCH, "uint8"), 1).wait(TIMEOUT)
+    assert all(lane.workspace is None for lane in device._lanes)
