@@ -3,8 +3,8 @@
     python benchmarks/batch_norm.py
 
 It needs PyTorch with CUDA. Each contender is one CUDA graph on one stream, which goes through
-several inputs. cuDNN runs the fastest of all plans of its graph interface, and its older interface, which
-has its persistent kernels only for float16; the better time counts.
+several inputs. cuDNN runs the fastest of all plans of its graph interface, and its older
+interface, which has its persistent kernels only for float16; the better time counts.
 """
 
 from __future__ import annotations
