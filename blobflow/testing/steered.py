@@ -145,6 +145,8 @@ class SteeredDriver(SimulatedDriver):
 class Steered(Simulated):
     """Orders tasks by their declarations alone: each chain has a stream, and nothing is bounded."""
 
+    _may_be_serial = False
+
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = 0
         self.driver = SteeredDriver(schedule)

@@ -15,6 +15,7 @@ from support.tasks import add, assign, counter, explode, fill, next_line, nothin
 from support.training import exactly, trained_bits
 
 import blobflow as bf
+from blobflow import testing
 
 
 @pytest.fixture
@@ -158,3 +159,16 @@ def test_a_forked_child_does_not_wait_for_its_parents_turn():
         BLOBFLOW_SERIAL="1",
     )
     assert process.stdout.split() == ["done"]
+
+
+def test_explore_still_varies_the_order(monkeypatch):
+    def racy(device):
+        shared = []
+        for index in range(2):
+            device.exec(lambda ctx, index=index: shared.append(index))
+        device.sync()
+        return shared
+
+    monkeypatch.setenv("BLOBFLOW_SERIAL", "1")
+    with pytest.raises(bf.RaceError):
+        testing.explore(racy)
