@@ -262,12 +262,13 @@ class Launcher:
             if task.position > position:
                 break
             lane.in_flight.popleft()
-            lane.spare_events.append(task.event)
-            task.event = None
             if self.queue.fatal is not None:
                 fail(task, self.queue.fatal)
             elif task.record is not None and task.record.marks is not None:
                 self._read_times(task.record, lane.gpu.clock)
+            # Atomic with the completion: until then, other threads may ask to wait for the event.
+            lane.spare_events.append(task.event)
+            task.event = None
             complete(task, None)
         return 0
 

@@ -107,7 +107,7 @@ def _submit(device: Device, name: str, source: Blob, target: Blob, role: str | N
     move = np.copyto if device._launcher is None else device._launcher.driver.copy
     fn = partial(_copy, move, source.storage, target.storage)
     task = device._prepare(fn, (source,), (), (target,), name, COPY_PRIORITY, False)
-    task.role, task.replayable = role, not device.check
+    task.role, task.replayable = role, True
     device._submit(task)
 
 

@@ -62,3 +62,16 @@ def test_a_trace_records_once(diamond):
 
 def test_a_notebook_shows_the_viewer(diamond):
     assert diamond.trace()._repr_html_().startswith("<iframe")
+
+
+@pytest.mark.gpu
+def test_a_task_can_be_followed_while_its_times_are_being_read(make_device, monkeypatch):
+    device = make_device("cuda")
+    x, clock = device.blob(4), device._driver.clock
+    read = clock.seconds
+    with bf.trace(), Gate() as gate:
+        monkeypatch.setattr(clock, "seconds", lambda mark: (gate(None), read(mark))[1])
+        device.exec(lambda ctx: ctx.write(x).fill(3), writes=[x])
+        gate.wait_until_entered()  # the dispatcher is completing it
+        copy = x.to("cpu")  # on another stream, so it waits for the task's event
+    assert copy.numpy().tolist() == [3] * 4
