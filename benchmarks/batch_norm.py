@@ -56,6 +56,7 @@ def ours(device: bf.Device, xs: list[Any], grad: Any) -> Contender:
 
     replay = bf.capture(step, recompute=False)
     replay(), replay()
+    device.sync()
     return lambda: (replay(), leaves[-1].grad)[1]
 
 
@@ -132,11 +133,12 @@ def _plans(describe: Any, inputs: list[Any], outputs: list[Any]) -> list[Callabl
 
 
 def _as_graph(step: Contender) -> Contender:
-    step()
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
+        step()
+        torch.cuda.synchronize()
+        graph.capture_begin(capture_error_mode="thread_local")  # blobflow's thread polls events
         result = step()
         graph.capture_end()
     return lambda keep=step: (graph.replay(), result)[1]

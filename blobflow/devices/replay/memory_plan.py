@@ -17,8 +17,8 @@ import numpy as np
 from .ordering import Graph
 
 LAG = 24
-# Lagging may add this share of the least possible peak, within these bounds.
-SPARE_SHARE, LEAST_SPARE, MOST_SPARE = 0.2, 32 << 20, 64 << 20
+SPARE_BYTES = 32 << 20  # what lagging may add to the least possible peak; more gains under 1%
+PACKINGS, PLACEMENTS, TOLERATED_WASTE = 12, 12_000, 0.01  # when the search for a packing ends
 ALIGNMENT = 512
 
 
@@ -42,13 +42,15 @@ class Tenant:
         return -(-max(self.nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
 
-def plan(waits: Sequence[int], tenants: Sequence[Tenant]) -> list[list[int]]:
+def plan(
+    waits: Sequence[int], tenants: Sequence[Tenant], spare: int = SPARE_BYTES
+) -> list[list[int]]:
     """Give each tenant its offset. Returns the further steps that each step must wait for."""
     natural = Graph(waits)
     evicted = [0] * len(waits)
     for arena in {tenant.arena for tenant in tenants}:
         own = [tenant for tenant in tenants if tenant.arena == arena]
-        _pack(own, _affordable(own, [_last_step(tenant, natural) for tenant in own]))
+        _pack(own, _affordable(own, [_last_step(tenant, natural) for tenant in own], spare))
         _find_evictions(own, evicted)
     planned = Graph()
     return [
@@ -66,12 +68,10 @@ def _last_step(tenant: Tenant, graph: Graph) -> int:
     return last
 
 
-def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int]) -> list[int]:
+def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int], spare: int) -> list[int]:
     """The `wanted` last steps, each cut short where it would pass the budget. Small ones first."""
-    alive = np.zeros(max(wanted) + 1, np.int64)
-    for tenant in tenants:
-        alive[tenant.first : tenant.last + 1] += tenant.size
-    budget = alive.max() + np.clip(alive.max() * SPARE_SHARE, LEAST_SPARE, MOST_SPARE)
+    alive = _alive(tenants, [tenant.last for tenant in tenants])
+    budget = alive.max() + spare
     granted = list(wanted)
     for index in sorted(range(len(tenants)), key=lambda index: tenants[index].size):
         tenant = tenants[index]
@@ -83,15 +83,27 @@ def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int]) -> list[int]:
 
 
 def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
-    """Largest first or longest-lived first, whichever takes less. Saved activations nest."""
+    """Largest first. Those that then stick out over the least possible height go earlier."""
     sizes = np.array([tenant.size for tenant in tenants])
-    lives = np.array(last_steps) - [tenant.first for tenant in tenants]
-    packings = [
-        _offsets(tenants, last_steps, np.argsort(-key, stable=True)) for key in (sizes, lives)
-    ]
-    best = min(packings, key=lambda offsets: max(sizes + offsets))
+    enough = _alive(tenants, last_steps).max() * (1 + TOLERATED_WASTE)
+    urgency, packings = sizes.astype(float), []
+    for _ in range(min(PACKINGS, max(1, PLACEMENTS // len(tenants)))):
+        packings.append(_offsets(tenants, last_steps, np.argsort(-urgency, stable=True)))
+        too_high = sizes + packings[-1] > enough
+        if not too_high.any():
+            break
+        urgency[too_high] *= 2.1  # just ahead of those of twice their size
+    best = min(packings, key=lambda offsets: (sizes + offsets).max())
     for tenant, offset in zip(tenants, best, strict=True):
         tenant.offset = offset
+
+
+def _alive(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> Any:
+    """The bytes that are alive at each step."""
+    alive = np.zeros(max(last_steps) + LAG + 1, np.int64)
+    for tenant, last in zip(tenants, last_steps, strict=True):
+        alive[tenant.first : last + 1] += tenant.size
+    return alive
 
 
 def _offsets(tenants: Sequence[Tenant], last_steps: Sequence[int], order: Any) -> list[int]:

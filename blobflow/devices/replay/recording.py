@@ -48,6 +48,8 @@ class Recording:
         steps = [replace(step, accesses=dict(step.accesses)) for step in recorder.steps]
         if recompute is not False:
             steps = with_recomputation(steps, temporaries, always=bool(recompute))
+        # A step that spends time to save memory gives less of it away again.
+        self.spare_bytes = memory_plan.SPARE_BYTES // (4 if len(steps) > len(recorder.steps) else 1)
         accesses = merged_accesses(steps)
         self.written = [k.storage for k in kept if accesses.get(k.storage, READ) != READ]
         self.task_count = len(steps)
@@ -120,7 +122,9 @@ class Recording:
                     tenant.users |= 1 << index
             if scratch.get(step):
                 tenants[step] = Tenant(scratch[step], arena_of[step.device._queue], 1 << index)
-        further_waits = memory_plan.plan(ordering.conflicts(steps), list(tenants.values()))
+        further_waits = memory_plan.plan(
+            ordering.conflicts(steps), list(tenants.values()), self.spare_bytes
+        )
 
         for index, device in enumerate(devices):
             ends = (own.offset + own.size for own in tenants.values() if own.arena == index)
