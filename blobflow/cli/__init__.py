@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import blobflow as bf
-from blobflow.cli import inspect, train
+from blobflow.cli import inspect, stress, train
 from blobflow.cli.errors import CommandError
 
-_COMMANDS = {"train": train, "inspect": inspect}
+_COMMANDS = {"train": train, "inspect": inspect, "stress": stress}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what shells report for SIGINT and SIGPIPE
 
 

@@ -53,6 +53,7 @@ class SteeredDriver(SimulatedDriver):
         self.schedule = schedule
         self.moments: list[int] = []  # by task number
         self.order: list[int] = []  # the numbers of the tasks that have run
+        self.edges: list[tuple[int, int]] = []  # from a pending task to one that must follow it
         self.runnable: list[tuple[int, int, _Job]] = []  # a heap
         self.now = -1
         self.busy = False
@@ -79,6 +80,7 @@ class SteeredDriver(SimulatedDriver):
             for earlier in (last, *stream.waits):
                 if earlier is not None and not earlier.done:
                     earlier.dependents.append(job)
+                    self.edges.append((earlier.number, number))
                     job.unmet += 1
             stream.last, stream.waits = job, []
             self.last_heard = time.monotonic()

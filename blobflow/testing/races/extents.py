@@ -1,0 +1,49 @@
+"""The bytes that an action touches. Host and GPU addresses are one space, as in CUDA."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...devices.memory import Block
+from ...devices.storage import Storage
+from ...scheduler.terms import READ
+
+# A start, a stop, whether it is written, and a label: scratch memory in words, or a Blob's name,
+# geometry and device. The Blob itself would hold on to memory.
+Extent = tuple[int, int, bool, Any]
+Extents = list[Extent]
+Accesses = dict[Any, int]
+
+ANY_SPACE = object()
+
+_FIRST_BYTE = ((1,), np.dtype(np.uint8), 0, None)
+
+
+def address_of(array: Any) -> Any:
+    return array.__array_interface__["data"][0] if isinstance(array, np.ndarray) else array.data.ptr
+
+
+def part_of(storage: Storage, offset: Any, nbytes: Any, writes: Any) -> Extent:
+    block: Block | None = storage.block
+    assert block is not None
+    if block.address is None:
+        block.address = address_of(block.make_array(block.memory, _FIRST_BYTE, True))
+    start = block.address + offset
+    return start, start + nbytes, writes, (storage.name, storage.geometry, storage.queue.name)
+
+
+def declared(accesses: Accesses, space: Any) -> Extents:
+    """The memory of the declared Blobs that a task in `space` can reach. Copies reach ANY_SPACE."""
+    storage: Storage
+    found = []
+    for storage, mode in accesses.items():
+        if storage.block is None or storage.divided or not storage.nbytes:
+            continue
+        # A copy does not look at a source that nobody has written.
+        if storage.space is space or (
+            space is ANY_SPACE and not (mode == READ and storage.is_blank())
+        ):
+            found.append(part_of(storage, 0, storage.nbytes, mode != READ))
+    return found

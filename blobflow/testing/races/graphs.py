@@ -1,0 +1,43 @@
+"""Races among the steps of one CUDA graph, by the edges that CUDA was given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...devices.replay.captured import Captured
+from ...scheduler.witness import Observer
+from .clocks import Action
+from .extents import ANY_SPACE, Extent, declared
+from .report import Race
+from .shadow import Shadow
+
+
+def check_graph(
+    observer: Observer, steps: Sequence[Captured]
+) -> tuple[list[Race], tuple[Extent, ...]]:
+    """The races, and all the memory that a launch of the graph touches."""
+    shadow = Shadow()
+    races = []
+    touched: dict[tuple[int, int], Extent] = {}
+    behind: dict[int, int] = {}  # for each node, a bit for each step that is over when it is
+    for index, (step, after, ends, scratch) in enumerate(steps):
+        earlier = 0
+        for node in after:
+            earlier |= behind.get(node, 0)
+        own_nodes = set(ends) - set(after)
+        if not own_nodes:
+            continue  # it launched nothing, and so touches nothing
+        behind |= dict.fromkeys(own_nodes, earlier | 1 << index)
+
+        action = Action(observer)
+        action.name, action.origin, action.position = step.name, step.origin, index
+        action.device, action.lane = step.device.name, f"step {index + 1} of a CUDA graph"
+        extents = declared(step.accesses, ANY_SPACE if step.role else step.device._space)
+        extents += [(start, start + size, True, "scratch memory") for start, size in scratch]
+        for extent in extents:
+            if extent[2] or extent[:2] not in touched:
+                touched[extent[:2]] = extent
+            for other in shadow.touch(action, extent):
+                if other[0] is not action and not earlier >> other[0].position & 1:
+                    races.append(Race(other, (action, extent)))
+    return races, tuple(touched.values())

@@ -1,0 +1,1 @@
+"""Random programs for `blobflow stress`, checked against a plain loop and by the race checker."""

@@ -1,0 +1,100 @@
+"""The one computation of a stress program, in which no two conflicting updates commute.
+
+Each element of the target is tripled, or cleared, and gains a constant and a weighted sum of the
+first and last elements of each source, modulo 2**64.
+"""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+LONGEST = 96
+MOST_SOURCES = 2
+
+_THREE = np.array(3, np.int64)
+_SOURCE = r"""
+typedef unsigned long long u64;
+
+// One block. The sources may overlap the target.
+extern "C" __global__ void update(
+    u64* target, u64 length, u64 step, u64 factor, u64 constant, volatile u64* workspace,
+    const u64* a_first, const u64* a_last, const u64* b_first, const u64* b_last) {
+  __shared__ u64 total;
+  if (threadIdx.x == 0) {
+    u64 sum = constant;
+    if (a_first) sum = 5 * sum + *a_first + 2 * *a_last;
+    if (b_first) sum = 5 * sum + *b_first + 2 * *b_last;
+    if (workspace) {
+      *workspace = sum;
+      __threadfence();
+      sum = *workspace;
+    }
+    total = sum;
+  }
+  __syncthreads();
+  if (threadIdx.x < length) {
+    u64* own = target + threadIdx.x * step;
+    *own = factor ? factor * *own + total : total;
+  }
+}"""
+
+
+def total_of(constant: int, sources: list[Any]) -> int:
+    for source in sources:
+        # The weights' sum is odd, so that an error in all elements never wraps around to nothing.
+        constant = 5 * constant + source.item(0) + 2 * source.item(-1)
+    return (constant + 2**63) % 2**64 - 2**63
+
+
+def store(target: Any, total: int, overwrites: bool) -> None:
+    if overwrites:
+        target.fill(total)
+    else:
+        target *= _THREE
+        target += total
+
+
+def update(
+    target: Any,
+    sources: list[Any],
+    constant: int,
+    overwrites: bool,
+    workspace_bytes: int,
+    delay: float,
+    ctx: Any,
+) -> None:
+    """As a task, on Regions."""
+    out = ctx.write(target)
+    arrays = [ctx.read(source) for source in sources]
+    if ctx.on_cuda:
+        kernel, spin = _kernels()
+        if delay:
+            spin(delay)
+        workspace = ctx.workspace_address(workspace_bytes) if workspace_bytes else 0
+        ends = [0, 0] * MOST_SOURCES
+        for index, array in enumerate(arrays):
+            first = ends[2 * index] = array.data.ptr
+            ends[2 * index + 1] = first + (array.size - 1) * array.strides[0]
+        spread = (out.data.ptr, out.size, out.strides[0] // out.itemsize)
+        kernel((1,), (LONGEST,), (*spread, 0 if overwrites else 3, constant, workspace, *ends))
+        return
+    total = total_of(constant, arrays)
+    if workspace_bytes:
+        parked = ctx.workspace(workspace_bytes).view(np.int64)
+        parked[0] = total
+    if delay:
+        time.sleep(delay)
+    store(out, int(parked[0]) if workspace_bytes else total, overwrites)
+
+
+@cache
+def _kernels() -> Any:
+    import cupy
+
+    from ...devices.cuda_stream import delay
+
+    return cupy.RawKernel(_SOURCE, "update"), delay

@@ -1,0 +1,234 @@
+"""A stress program, and how one is drawn from a seed."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...devices.cpu import CPU
+from ...devices.cuda import CUDA
+from ...devices.device import MAX_PENDING, Device
+from ...devices.simulated import Simulated
+from .compound import Coroutines, Replay, SeparateThreads, SharingThreads
+from .state import ARGUMENTS, HOMES, LENGTHS, SLOTS, TEMPORARIES, length_of
+from .statements import Copy, Read, Renew, Statement, Sync, Update, Upload, View
+
+SIZES = (30, 300, 3000, 8000)  # in statements
+SWITCH_SECONDS = (5e-3, 5e-3, 5e-4)
+LIMITS = (16, 256, *[MAX_PENDING] * 4)
+DELAYS = (2e-5, 1e-4, 5e-4)
+WORKSPACES = (8, 64, 4096)
+# On the simulated device, these seeds give a small program that runs in every legal order.
+EVERY_ORDER_PERIOD, EVERY_ORDER_TASKS = 8, 6
+
+
+class Setup(NamedTuple):
+    """The arguments of one device."""
+
+    name: str
+    lanes: int
+    max_pending: int
+    schedule: int
+
+    def open(self) -> Device:
+        if self.name == "cpu":
+            return CPU(self.lanes, max_pending=self.max_pending)
+        if self.name == "sim":
+            return Simulated(self.lanes, schedule=self.schedule, max_pending=self.max_pending)
+        return CUDA(int(self.name.partition(":")[2]), self.lanes, max_pending=self.max_pending)
+
+    def __str__(self) -> str:
+        call = {
+            "cpu": f"CPU(workers={self.lanes}",
+            "sim": f"Simulated(streams={self.lanes}, schedule={self.schedule}",
+        }.get(self.name, f"CUDA({self.name.partition(':')[2]}, streams={self.lanes}")
+        return f"bf.{call}, max_pending={self.max_pending})"
+
+
+@dataclass
+class Program:
+    setups: list[Setup]  # none: it runs on one simulated device, in every legal order
+    statements: list[Statement]
+    switch_seconds: float = SWITCH_SECONDS[0]
+
+    def lines(self) -> Iterator[str]:
+        devices = [str(setup) for setup in self.setups] or ["bf.Simulated()  # in every order"]
+        for index, device in enumerate(devices):
+            yield f"{'':8}d{index} = {device}"
+        for statement in self.statements:
+            yield from statement.lines()
+
+
+def draw(device: str, seed: int) -> tuple[Program, Counter[str]]:
+    """A program for the device of this name, and how many actions of each kind it has."""
+    drawer = Drawer(random.Random(seed))
+    if device == "sim" and seed % EVERY_ORDER_PERIOD == EVERY_ORDER_PERIOD - 1:
+        return Program([], drawer.small_program()), drawer.counts
+    chance = drawer.chance
+    setups = [
+        Setup(name, chance.choice(lanes), chance.choice(LIMITS), chance.randrange(1000))
+        for name, lanes in (
+            (device, (2, 3, 4, 8)),
+            (device, (1, 2)),
+            ("cpu", (1, 2)),
+        )
+    ]
+    statements = drawer.program(chance.choice(SIZES))
+    return Program(setups, statements, chance.choice(SWITCH_SECONDS)), drawer.counts
+
+
+class Slots:
+    """Those that a statement may use."""
+
+    def __init__(self, slots: Sequence[int], read_only: Sequence[int] = ()) -> None:
+        self.all = list(slots)
+        readable = [*slots, *read_only]
+        self.neighbours = {a: [b for b in readable if HOMES[a] == HOMES[b]] for a in slots}
+        self.alike = {a: [b for b in slots if length_of(a) == length_of(b)] for a in slots}
+
+
+class Drawer:
+    def __init__(self, chance: random.Random) -> None:
+        self.chance = chance
+        self.counts: Counter[str] = Counter()
+        self.number = 0  # of the last statement
+        self.everything = Slots(SLOTS)
+
+    def program(self, size: int) -> list[Statement]:
+        statements: list[Statement] = []
+        while self.number < size:
+            luck = self.chance.random()
+            if luck > 0.005:
+                statements.append(self.simple(self.everything))
+            elif luck > 0.002:
+                statements += self.mishap()
+            else:
+                compound = (self.separate_threads, self.sharing_threads, self.coroutines)
+                statements.append(self.pick([*compound, self.replay])())
+        return statements
+
+    def small_program(self) -> list[Statement]:
+        """On the first device, with no wait, so that all its tasks are pending together."""
+        slots = Slots(SLOTS[:6])
+        statements: list[Statement] = []
+        while sum(not isinstance(own, Renew) for own in statements) < EVERY_ORDER_TASKS:
+            statement = self.simple(slots, waits=False)
+            if isinstance(statement, Update):
+                statement.fails, statement.cancels = (self.chance.random() < 0.05 for _ in range(2))
+            statements.append(statement)
+        return statements
+
+    def pick(self, options: Sequence[Any]) -> Any:
+        return options[int(self.chance.random() * len(options))]  # `choice` takes twice as long
+
+    def simple(self, slots: Slots, waits: bool = True) -> Statement:
+        luck = self.chance.random()
+        if luck < 0.8 or (luck > 0.99 and not waits):
+            return self.update(slots)
+        slot, in_place = self.pick(slots.all), self.chance.random() < 0.5
+        if luck < 0.87:
+            return Renew(self._next("dropped Blobs"), slot)
+        if luck < 0.92:
+            return Upload(self._next("uploads"), slot, in_place)
+        if luck <= 0.99:
+            source = self.pick(slots.alike[slot])
+            kind = "copies" if HOMES[source] == HOMES[slot] else "cross-device copies"
+            return Copy(self._next(kind), slot, source, in_place)
+        if luck < 0.999:
+            return Read(self._next("host reads"), slot)
+        return Sync(self._next("syncs"), HOMES[slot])
+
+    def update(self, slots: Slots) -> Update:
+        chance, pick, counts = self.chance.random, self.pick, self.counts
+        slot = pick(slots.all)
+        near = slots.neighbours[slot]
+        used = [pick(near) for _ in range(pick((0, 1, 1, 2, 2)))]
+        overwrites = chance() < 0.15
+        target = (slot, None) if overwrites else self._view(slot)
+        update = Update(self._next("updates"), target, tuple(map(self._view, used)), overwrites)
+        if len({slot, *used}) <= len(used):
+            counts["duplicates"] += 1
+        luck = chance()
+        if luck < 0.04:
+            update.also_reads = (pick(slots.all),)
+        elif luck < 0.08:
+            update.also_writes = (pick(slots.all),)
+        elif luck < 0.2:
+            update.priority = pick((-1, 1, 2))
+        if chance() < 0.08:
+            update.workspace = pick(WORKSPACES)
+            counts["workspaces"] += 1
+        if chance() < 0.01:
+            update.delay = pick(DELAYS)
+            counts["delays"] += 1
+        return update
+
+    def mishap(self) -> list[Statement]:
+        """A failure or a cancellation, time for its mark to spread, and a fresh start."""
+        update = self.update(self.everything)
+        update.fails = self.chance.random() < 0.5
+        update.cancels = not update.fails
+        self.counts["failures" if update.fails else "cancellations"] += 1
+        statements = [
+            update,
+            *(self.simple(self.everything) for _ in range(self.pick((3, 10, 30)))),
+        ]
+        statements += [Read(self._next("host reads"), self.pick(SLOTS)) for _ in range(2)]
+        statements += [Upload(self._next("uploads"), slot, True) for slot in SLOTS]
+        return statements
+
+    def separate_threads(self) -> Statement:
+        count, slots = self.pick((2, 3, 4)), self.chance.sample(SLOTS, len(SLOTS))
+        shares = [Slots(slots[index::count]) for index in range(count)]
+        bodies = [[self.simple(own) for _ in range(self.pick((5, 40)))] for own in shares]
+        return SeparateThreads(self._next("submitting threads", count), bodies)
+
+    def sharing_threads(self) -> Statement:
+        bodies = self._updates_for_several()
+        return SharingThreads(self._next("submitting threads", len(bodies)), bodies)
+
+    def coroutines(self) -> Statement:
+        bodies = self._updates_for_several()
+        return Coroutines(self._next("coroutines", len(bodies)), bodies)
+
+    def replay(self) -> Statement:
+        argument, result, *kept = self.chance.sample([s for s in SLOTS if HOMES[s] == 0], 5)
+        slots = Slots([*kept, *TEMPORARIES], [ARGUMENTS[argument % len(LENGTHS)]])
+        body: list[Statement] = [
+            self.update(slots)
+            if self.chance.random() < 0.75
+            else Renew(self._next("dropped Blobs"), self.pick(TEMPORARIES))
+            for _ in range(self.pick((5, 20, 60)))
+        ]
+        if self.chance.random() < 0.3:  # on CUDA it cuts the graph in two
+            cut = self.update(slots)
+            cut.replayable = False
+            body.insert(self.chance.randrange(len(body)), cut)
+        sources = tuple((self.pick(TEMPORARIES), None) for _ in range(2))
+        returned = TEMPORARIES[result % len(LENGTHS)]
+        last = Update(self._next("updates"), (returned, None), sources, True)
+        between = [self.update(self.everything) for _ in range(self.pick((0, 2, 5)))]
+        calls = self.pick((3, 6, 12))
+        return Replay(
+            self._next("replays", calls - 1), body, last, argument, result, calls, between
+        )
+
+    def _updates_for_several(self) -> list[list[Update]]:
+        lengths = [self.pick((5, 40)) for _ in range(self.pick((2, 3, 4)))]
+        return [[self.update(self.everything) for _ in range(length)] for length in lengths]
+
+    def _view(self, slot: int) -> View:
+        if self.chance.random() > 0.06:
+            return slot, None
+        self.counts["views"] += 1
+        length = length_of(slot)
+        start = self.pick((0, 1, length // 2))
+        return slot, slice(start, self.pick((start + 1, length - 1, length)), self.pick((1, 2, 3)))
+
+    def _next(self, kind: str, count: int = 1) -> int:
+        self.counts[kind] += count
+        self.number += 1
+        return self.number

@@ -1,0 +1,130 @@
+"""`blobflow stress`. Faults of the scheduler itself are in tests/testing/test_planted_faults.py."""
+
+import re
+
+import pytest
+from support.processes import run_script
+
+from blobflow.cli import main
+from blobflow.testing.stress import arithmetic, programs
+
+ACTIONS = [
+    "updates",
+    "views",
+    "duplicates",
+    "workspaces",
+    "delays",
+    "uploads",
+    "copies",
+    "cross-device copies",
+    "dropped Blobs",
+    "host reads",
+    "syncs",
+    "submitting threads",
+    "coroutines",
+    "failures",
+    "cancellations",
+    "replays",
+]
+
+
+def test_a_run_ends_with_counts_of_every_kind_of_action(kind, capsys):
+    assert main(["stress", "--device", kind, "--tasks", "5000"]) == 0
+    out, err = capsys.readouterr()
+    tasks = re.match(rf"([\d,]+) tasks on {kind}", out)[1]
+    assert int(tasks.replace(",", "")) >= 5000
+    assert sorted(re.findall(r"^ +[\d,]+  (.+)$", out, re.MULTILINE)) == sorted(ACTIONS)
+    assert re.search(r"peak resident memory: \d+ MB", out)
+    assert out.endswith("no wrong result, race or hang\n")
+    assert err == ""  # progress is for a terminal
+
+
+def test_seconds_end_a_run_too(capsys, monkeypatch):
+    monkeypatch.setattr(programs, "SIZES", (30,))
+    assert main(["stress", "--device", "cpu", "--seconds", "1e-9", "--tasks", "1000000"]) == 0
+    assert ", 1 program\n" in capsys.readouterr().out
+
+
+def test_a_seed_fixes_the_program():
+    first, again, other = (list(programs.draw("sim", seed)[0].lines()) for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_a_wrong_result_is_shrunk_and_its_command_reproduces_it(capsys, monkeypatch):
+    real = arithmetic.update
+
+    def wrong_with_a_workspace(target, sources, constant, overwrites, workspace, delay, ctx):
+        real(target, sources, constant + bool(workspace), overwrites, workspace, delay, ctx)
+
+    monkeypatch.setattr(programs, "SIZES", (100,))
+    monkeypatch.setattr(arithmetic, "update", wrong_with_a_workspace)
+    assert main(["stress", "--device", "cpu", "--seed", "3"]) == 1
+    out, err = capsys.readouterr()
+    assert err.endswith("shows a fault: wrong result\n")
+    assert re.search(
+        r"to 1:\n(.*bf\.CPU.*\n){3} +\d+  d\d\.exec\(update, .*workspace=\d+\)\n\n", out
+    )
+
+    assert main(re.search(r"Reproduce it: blobflow (.*)", out)[1].split()) == 1
+    assert capsys.readouterr().err == err
+
+
+def test_a_hang_is_a_fault_and_the_process_ends():
+    process = run_script(
+        """
+        from blobflow.cli import main, stress
+        from blobflow.testing.stress import arithmetic, programs
+
+        arithmetic.update = lambda *arguments: threading.Event().wait()
+        programs.SIZES, stress.HANG_SECONDS, stress.SHRINK_SECONDS = (30,), 0.3, 0
+        bf.scheduler.lifecycle.GRACE_SECONDS = 0.1
+        sys.exit(main(["stress", "--device", "cpu"]))
+        """,
+        status=1,
+    )
+    assert "no task has run for 0.3 s\n  Pending on cpu:" in process.stdout
+    assert "shows a fault: hang" in process.stderr
+
+
+def test_ctrl_c_ends_a_run_quietly():
+    process = run_script(
+        """
+        from blobflow.cli import main
+        from blobflow.testing.stress import arithmetic
+
+        real, once = arithmetic.update, threading.Lock()
+
+        def interrupt(*arguments):
+            if once.acquire(False):
+                os.kill(os.getpid(), signal.SIGINT)
+            real(*arguments)
+
+        arithmetic.update = interrupt
+        sys.exit(main(["stress", "--device", "sim", "--seconds", "60"]))
+        """,
+        status=130,
+    )
+    assert process.stderr == ""
+
+
+def test_it_needs_no_test_library():
+    process = run_script(
+        """
+        from blobflow.cli import main
+        main(["stress", "--device", "sim", "--seed", "7", "--tasks", "1"])
+        assert not {"pytest", "hypothesis"} & set(sys.modules)
+        """
+    )
+    assert "orders of small programs" in process.stdout
+
+
+@pytest.mark.parametrize("option", [("--seconds", "0"), ("--tasks", "1e6"), ("--seed", "x")])
+def test_a_bad_number_is_refused(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["stress", *option])
+    assert repr(option[1]) in capsys.readouterr().err
+
+
+def test_an_unknown_device_is_refused(capsys):
+    assert main(["stress", "--device", "tpu"]) == 1
+    assert "unknown device 'tpu'" in capsys.readouterr().err

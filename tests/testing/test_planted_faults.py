@@ -1,0 +1,106 @@
+"""`blobflow stress` can fail: each test changes one line in a copy of the package, and runs it."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import blobflow
+
+RAW_AND_WAW = "if resource.writer is not None:"
+IS_IDLE = "if tenant is None or tenant.users == 0:"
+
+# The module, its line, what takes the place of that, the device, and words of the race report.
+FAULTS = {
+    "no RAW edge": (
+        "scheduler/hazards.py",
+        RAW_AND_WAW,
+        "if resource.writer is not None and mode != READ:",
+        "cpu",
+        "reads bytes",
+    ),
+    "no WAR edge": ("scheduler/hazards.py", "_depend(task, reader)", "pass", "cpu", "reads bytes"),
+    "no WAW edge": (
+        "scheduler/hazards.py",
+        RAW_AND_WAW,
+        "if resource.writer is not None and mode == READ:",
+        "cpu",
+        r"writes bytes.*\n.*\n.*writes bytes",
+    ),
+    "a skipped event wait": (
+        "devices/launcher.py",
+        "self.driver.wait(lane.stream, task.event)",
+        "pass",
+        "sim",
+        r"sim \w+.*\n.*\n.*sim \w+",
+    ),
+    "a CPU task released at launch": (
+        "scheduler/engine.py",
+        "task.predecessors = None",
+        "task.predecessors = None; _release(task, task.successors, None)",
+        "sim",
+        "cpu worker|'numpy'",
+    ),
+    "early memory reuse": (
+        "devices/memory.py",
+        IS_IDLE,
+        "if tenant is None or tenant.users == 0 or lane is not None:",
+        "sim",
+        r"Blob '(\w+)'.*\n.*\n.*Blob '(?!\1')",
+    ),
+    "a shared workspace": (
+        "devices/context.py",
+        "lane: DeviceLane = self.lane",
+        "lane: DeviceLane = globals().setdefault('the_only_lane', self.lane)",
+        "cpu",
+        "of a workspace",
+    ),
+    "a staging buffer reused too soon": (
+        "devices/memory.py",
+        IS_IDLE,
+        "if tenant is None or tenant.users == 0 or lane is None:",
+        "sim",
+        "Blob 'staging'",
+    ),
+}
+
+
+def run_python(folder, *arguments):
+    # Unoptimised, since the compiler would otherwise take most of the time.
+    environment = os.environ | {"PYTHONPATH": str(folder), "CFLAGS": "-O0 -g0"}
+    command = [sys.executable, *arguments]
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=100
+    )
+
+
+def plant(folder, module, line, replacement):
+    shutil.copytree(Path(blobflow.__file__).parent, folder / "blobflow")
+    path = folder / "blobflow" / module
+    source = path.read_text(encoding="utf-8")
+    assert source.count(line) == 1, f"{module} no longer has the line {line!r} just once"
+    path.write_text(source.replace(line, replacement), encoding="utf-8")
+    built = run_python(folder, "-m", "Cython.Build.Cythonize", "-3", "-i", "-q", str(path))
+    assert built.returncode == 0, built.stderr
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_race_checker_alone_catches_a_planted_fault(fault, tmp_path):
+    *change, device, words = FAULTS[fault]
+    plant(tmp_path, *change)
+
+    stress = run_python(tmp_path, "-m", "blobflow", "stress", "--device", device, "--seconds", "5")
+    print(stress.stdout, stress.stderr)
+
+    assert stress.returncode == 1
+    assert re.search(r"shows a fault: (wrong result, )?race$", stress.stderr)
+    assert re.search(words, stress.stdout.partition("\nrace:\n")[2])
+    assert re.search(rf"blobflow stress --device {device} --seed \d+ --tasks 1\n", stress.stdout)
+    before, after = map(int, re.search(r"from (\d+) statements to (\d+)", stress.stdout).groups())
+    assert after < before
+    assert " at program:" in stress.stdout
