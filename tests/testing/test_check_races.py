@@ -263,6 +263,12 @@ def test_training_has_no_race(fresh, wrap):
     assert checker.accesses > 100
 
 
+def test_workers_that_fill_parts_of_one_batch_have_no_race(fresh):
+    samples = [np.full(4, index) for index in range(24)]
+    with check_races(), train.Loader(samples, 8, device=fresh, workers=3) as loader:
+        assert sum(batch.sum().item() for batch in loader) == np.sum(samples)
+
+
 @pytest.mark.gpu
 def test_the_ring_of_a_graph_has_no_race(make_device):
     step = bf.capture(lambda x: x + 1)

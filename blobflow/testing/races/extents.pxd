@@ -4,3 +4,4 @@ from ...devices.storage cimport Storage
 cpdef object address_of(array)
 cpdef tuple part_of(Storage storage, offset, nbytes, writes)
 cpdef list declared(dict accesses, space)
+cdef bint _is_window(Storage storage) except -1

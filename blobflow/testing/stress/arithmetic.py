@@ -6,16 +6,20 @@ first and last elements of each source, modulo 2**64.
 
 from __future__ import annotations
 
+import struct
 import time
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+
+from ...devices.kernel_launch import KernelLaunch
 
 LONGEST = 96
 MOST_SOURCES = 2
 
 _THREE = np.array(3, np.int64)
+_PARAMETERS = struct.Struct("10q")
 _SOURCE = r"""
 typedef unsigned long long u64;
 
@@ -71,7 +75,8 @@ def update(
     out = ctx.write(target)
     arrays = [ctx.read(source) for source in sources]
     if ctx.on_cuda:
-        kernel, spin = _kernels()
+        stream = ctx._launch_stream
+        launch, _, spin = _kernels(stream.ordinal)
         if delay:
             spin(delay)
         workspace = ctx.workspace_address(workspace_bytes) if workspace_bytes else 0
@@ -80,7 +85,8 @@ def update(
             first = ends[2 * index] = array.data.ptr
             ends[2 * index + 1] = first + (array.size - 1) * array.strides[0]
         spread = (out.data.ptr, out.size, out.strides[0] // out.itemsize)
-        kernel((1,), (LONGEST,), (*spread, 0 if overwrites else 3, constant, workspace, *ends))
+        packed = _PARAMETERS.pack(*spread, 0 if overwrites else 3, constant, workspace, *ends)
+        launch(packed).start(stream.pointer, [])
         return
     total = total_of(constant, arrays)
     if workspace_bytes:
@@ -92,9 +98,11 @@ def update(
 
 
 @cache
-def _kernels() -> Any:
+def _kernels(ordinal: int) -> Any:
+    """For the current card. The function is valid for as long as its RawKernel is kept."""
     import cupy
 
     from ...devices.cuda_stream import delay
 
-    return cupy.RawKernel(_SOURCE, "update"), delay
+    compiled = cupy.RawKernel(_SOURCE, "update")
+    return partial(KernelLaunch, compiled.kernel.ptr, (1, 1), (LONGEST, 1)), compiled, delay
