@@ -17,7 +17,7 @@ from .state import ARGUMENTS, HOMES, LENGTHS, SLOTS, TEMPORARIES, length_of
 from .statements import Copy, Read, Renew, Statement, Sync, Update, Upload, View
 
 SIZES = (30, 300, 3000, 8000)  # in statements
-SWITCH_SECONDS = (5e-3, 5e-3, 5e-4)
+SWITCH_SECONDS = (5e-3, 5e-3, 5e-3, 5e-4)
 LIMITS = (16, 256, *[MAX_PENDING] * 4)
 DELAYS = (2e-5, 1e-4, 5e-4)
 WORKSPACES = (8, 64, 4096)

@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 
+from ...devices.blas_threads import blas_threads
 from ...devices.device import Device
 from ...scheduler import lifecycle, pending
 from ...scheduler.errors import RaceError, TaskError
@@ -19,6 +20,8 @@ from .statements import run_all
 
 WATCH_SECONDS = 0.2
 LISTED_DIFFERENCES = 3
+# A longer program would spend a tenth of its time on setting BLAS's threads, and uses no BLAS.
+LONG_PROGRAM = 1000
 
 
 class Trial:
@@ -77,7 +80,10 @@ class Trial:
             for setup in self.program.setups:
                 self.devices.append(setup.open())
             state = State(self.devices)
-            run_all(self.program.statements, state)
+            if len(self.program.statements) > LONG_PROGRAM:
+                blas_threads.activity.during(run_all, self.program.statements, state)
+            else:
+                run_all(self.program.statements, state)
             state.finish()
             self._judge(state)
         finally:
