@@ -1,6 +1,7 @@
 """`blobflow stress`. Faults of the scheduler itself are in tests/testing/test_planted_faults.py."""
 
 import re
+import sys
 
 import pytest
 from support.processes import run_script
@@ -43,6 +44,13 @@ def test_seconds_end_a_run_too(capsys, monkeypatch):
     monkeypatch.setattr(programs, "SIZES", (30,))
     assert main(["stress", "--device", "cpu", "--seconds", "1e-9", "--tasks", "1000000"]) == 0
     assert ", 1 program\n" in capsys.readouterr().out
+
+
+def test_a_terminal_shows_progress(capsys, monkeypatch):
+    monkeypatch.setattr(programs, "SIZES", (30,))
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(["stress", "--device", "cpu", "--tasks", "100"]) == 0
+    assert "/100 [" in capsys.readouterr().err
 
 
 def test_a_seed_fixes_the_program():

@@ -7,8 +7,8 @@ import pytest
 
 from blobflow.testing.stress.orders import in_every_order
 from blobflow.testing.stress.programs import Drawer, Program, Slots, draw
-from blobflow.testing.stress.statements import Update
 from blobflow.testing.stress.trials import Trial
+from blobflow.testing.stress.updates import Update
 
 
 def conflict(one, other):

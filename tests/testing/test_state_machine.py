@@ -17,7 +17,8 @@ from hypothesis.stateful import (
 from blobflow.testing import check_races
 from blobflow.testing.stress.programs import Drawer, Setup
 from blobflow.testing.stress.state import HOMES, LENGTHS, SLOTS, State
-from blobflow.testing.stress.statements import Copy, Read, Renew, Sync, Update, Upload, run_all
+from blobflow.testing.stress.statements import Copy, Read, Renew, Sync, Upload, run_all
+from blobflow.testing.stress.updates import Update
 
 slots = st.sampled_from(SLOTS)
 parts = st.sampled_from([None, None, slice(0, 1, 1), slice(1, 4, 2), slice(2, 4, 1)])

@@ -14,7 +14,8 @@ from typing import Any
 from ...ops.capture import capture
 from ...scheduler.errors import TaskError
 from .state import ARGUMENTS, LENGTHS, NAMES, TEMPORARIES, State
-from .statements import Renew, Statement, Update, at_line, run_all
+from .statements import Renew, Statement, at_line, run_all
+from .updates import Update
 
 INDENT = "    "
 # At Python's own 5 ms a thread would submit all that it has before the next one began.

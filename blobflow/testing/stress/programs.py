@@ -14,7 +14,8 @@ from ...devices.device import MAX_PENDING, Device
 from ...devices.simulated import Simulated
 from .compound import Coroutines, Replay, SeparateThreads, SharingThreads
 from .state import ARGUMENTS, HOMES, LENGTHS, SLOTS, TEMPORARIES, length_of
-from .statements import Copy, Read, Renew, Statement, Sync, Update, Upload, View
+from .statements import Copy, Read, Renew, Statement, Sync, Upload
+from .updates import Update, View
 
 SIZES = (30, 300, 3000, 8000)  # in statements
 SWITCH_SECONDS = (5e-3, 5e-3, 5e-3, 5e-4)
