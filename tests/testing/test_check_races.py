@@ -280,7 +280,7 @@ def test_the_ring_of_a_graph_has_no_race(make_device):
 
 
 def test_a_memory_plan_that_lacks_its_edges_is_reported(fresh, monkeypatch):
-    def all_in_one_place(waits, tenants):
+    def all_in_one_place(waits, *others):
         return [[] for _ in waits]
 
     def set_to_one(region, ctx):
