@@ -11,7 +11,8 @@ from ..dtypes import widened
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 # As in columns.cuh.
-THREADS, WIDEST_TILE, IN_FLIGHT = 512, 64, 4
+THREADS, WIDEST_TILE = 512, 64
+LEAST_ROWS = 2  # for a thread, before the rows are shared among more blocks
 BLOCKS_PER_PROCESSOR = 1  # with two, the sums of the parts cost more than the loads gain
 
 
@@ -31,7 +32,7 @@ def tiling(processors: int, dtype: Any, aligned: bool, rows: int, *channels: int
     down = THREADS // across
     tiles = ceil_div(channels[0], across * width)
     most = BLOCKS_PER_PROCESSOR * processors // max(tiles, 1)
-    parts = max(1, min(most, ceil_div(rows, down * IN_FLIGHT)))
+    parts = max(1, min(most, ceil_div(rows, down * LEAST_ROWS)))
     part_bytes = tiles * parts * 2 * WIDEST_TILE * 8
     return Tiling(width, (tiles, parts), (across, down), part_bytes)
 

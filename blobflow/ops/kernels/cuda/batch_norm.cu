@@ -162,8 +162,8 @@ KERNEL BOUNDS(THREADS) backward_sums(const T* __restrict__ grad, const T* __rest
   tally.leave_part(parts);
 }
 
-// Each block adds up those `parts` itself while its first rows load, which is quicker than leaving
-// them to one. dx = SCALE * g + slope * (x - MEAN) + offset; `weight_of_rows` is 0 for fixed statistics.
+// Each block adds up those `parts` itself, which is quicker than leaving them to one.
+// dx = SCALE * g + slope * (x - MEAN) + offset; `weight_of_rows` is 0 for fixed statistics.
 KERNEL BOUNDS(THREADS) backward_input(const T* __restrict__ grad, const T* __restrict__ x,
                                       const A* __restrict__ stats, const A* __restrict__ parts,
                                       T* __restrict__ dx, P* weight_grad, P* bias_grad, i64 rows,
@@ -175,9 +175,21 @@ KERNEL BOUNDS(THREADS) backward_input(const T* __restrict__ grad, const T* __res
   Affine affine(stats, channels, c < channels ? c : 0);
   A inverse_std = stats[INVERSE_STD * channels + (own < channels ? own : 0)];
   A share = -stats[SCALE * channels + (own < channels ? own : 0)] * weight_of_rows;
+  tally.take_parts(parts, part_count);
+  if (own < channels) {
+    A total = tally.total(0, t), moment = tally.total(1, t);
+    slopes[t] = weight_of_rows == 0 ? 0 : share * moment * inverse_std * inverse_std;
+    offsets[t] = weight_of_rows == 0 ? 0 : share * total;
+    if (blockIdx.y == 0 && weight_grad) weight_grad[own] = P(moment * inverse_std);
+    if (blockIdx.y == 0 && bias_grad) bias_grad[own] = P(total);
+  }
+  __syncthreads();
+  if (!dx || c >= channels) return;
   A slope[V], offset[V];
+  load(slope, slopes + threadIdx.x * V);
+  load(offset, offsets + threadIdx.x * V);
   for_my_rows<FORWARDS>(
-      dx && c < channels ? rows : 0,
+      rows,
       [&](i64 row) { return Row{fetch<V>(grad + row * grad_step + c), fetch<V>(x + row * channels + c)}; },
       [&](const Row& loaded, i64 row) {
         A g[V];
@@ -188,18 +200,5 @@ KERNEL BOUNDS(THREADS) backward_input(const T* __restrict__ grad, const T* __res
           g[v] = affine.scale[v] * g[v] + (slope[v] * (value - affine.mean[v]) + offset[v]);
         }
         store(dx + row * channels + c, g);
-      },
-      [&] {
-        tally.take_parts(parts, part_count);
-        if (own < channels) {
-          A total = tally.total(0, t), moment = tally.total(1, t);
-          slopes[t] = weight_of_rows == 0 ? 0 : share * moment * inverse_std * inverse_std;
-          offsets[t] = weight_of_rows == 0 ? 0 : share * total;
-          if (blockIdx.y == 0 && weight_grad) weight_grad[own] = P(moment * inverse_std);
-          if (blockIdx.y == 0 && bias_grad) bias_grad[own] = P(total);
-        }
-        __syncthreads();
-        load(slope, slopes + threadIdx.x * V);
-        load(offset, offsets + threadIdx.x * V);
       });
 }

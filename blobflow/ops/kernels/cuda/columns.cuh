@@ -11,24 +11,18 @@ INLINE int first_channel() { return (blockIdx.x * blockDim.x + threadIdx.x) * V;
 
 enum Direction { FORWARDS, BACKWARDS };
 
-struct Nothing { INLINE void operator()() const {} };
-
-// Calls use(fetch_row(row), row) for this thread's rows, and meanwhile() while the first are loading.
-template <Direction DIRECTION = FORWARDS, class Fetch, class Use, class Meanwhile = Nothing>
-INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use, Meanwhile meanwhile = {}) {
+// Calls use(fetch_row(row), row) for this thread's rows.
+template <Direction DIRECTION = FORWARDS, class Fetch, class Use>
+INLINE void for_my_rows(i64 rows, Fetch fetch_row, Use use) {
   i64 step = i64(gridDim.y) * blockDim.y, done = i64(blockIdx.y) * blockDim.y + threadIdx.y;
-  auto batch = [&](bool first) {
+  for (; done < rows; done += IN_FLIGHT * step) {
     auto row = [&](int k) { return DIRECTION == FORWARDS ? done + k * step : rows - 1 - done - k * step; };
     decltype(fetch_row(0)) fetched[IN_FLIGHT];
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
       if (done + k * step < rows) fetched[k] = fetch_row(row(k));
-    if (first) meanwhile();
     UNROLL for (int k = 0; k < IN_FLIGHT; ++k)
       if (done + k * step < rows) use(fetched[k], row(k));
-    done += IN_FLIGHT * step;
-  };
-  if (sizeof(Meanwhile) > sizeof(Nothing)) batch(true);
-  while (done < rows) batch(false);
+  }
 }
 
 INLINE int my_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
