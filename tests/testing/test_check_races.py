@@ -280,7 +280,10 @@ def test_the_ring_of_a_graph_has_no_race(make_device):
 
 
 def test_a_memory_plan_that_lacks_its_edges_is_reported(fresh, monkeypatch):
-    def all_in_one_place(waits, *others):
+    def all_in_one_place(waits, tenants, *others):
+        for index, tenant in enumerate(tenants, 1):
+            if tenant.first == tenant.last:  # a step's scratch memory on CUDA stays apart
+                tenant.offset = index << 12
         return [[] for _ in waits]
 
     def set_to_one(region, ctx):

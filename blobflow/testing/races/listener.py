@@ -96,7 +96,8 @@ class Listener(Observer):
         """The running task has written a letter, which its graph will read."""
         self.host_wrote("post", ring, offset, nbytes)
         action: Action | None = self._action_of(this_thread().task)
-        if action is not None:
+        if action is not None and action.clock is not None:
+            action.clock = new_clock(self.ends, 0, action.clock.frontier)  # it launches only now
             action.add(part_of(ring, offset, nbytes, False), None)
 
     def launched_graph(self, graph: Any) -> None:
