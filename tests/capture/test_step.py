@@ -228,6 +228,18 @@ def test_a_closed_over_tensor_that_is_replaced_is_noticed(dev):
     assert [step(number(1, dev)).item() for _ in range(3)] == [5] * 3
 
 
+def test_a_rebound_variable_is_noticed_though_its_old_tensor_lives_on(dev, monkeypatch):
+    kept = [number(value, dev) for value in (2, 3, 5, 7)]
+    scale = kept[0]
+    monkeypatch.setitem(globals(), "SHIFT", kept[1])
+    step = bf.capture(lambda x: x * scale + SHIFT)  # noqa: F821
+    assert [step(number(1, dev)).item() for _ in range(3)] == [5] * 3
+    scale = kept[2]
+    assert [step(number(1, dev)).item() for _ in range(3)] == [8] * 3
+    monkeypatch.setitem(globals(), "SHIFT", kept[3])
+    assert [step(number(1, dev)).item() for _ in range(3)] == [12] * 3
+
+
 @pytest.mark.parametrize(
     "use",
     [

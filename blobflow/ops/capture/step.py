@@ -15,6 +15,7 @@ from ...scheduler.errors import CaptureError
 from ...scheduler.threads import refuse_inside_task, this_thread
 from ..core.modes import current_precision, tracking
 from . import comparison, trees
+from .bindings import binding_guards
 from .take import Array, Take, detached
 from .variant import Variant
 
@@ -152,7 +153,7 @@ class CapturedStep(Generic[P, R]):
         except BaseException:
             take.run_once(leaves)
             raise
-        variant.take = take
+        variant.keep(take, binding_guards(self._fn, take.outside))
         self._trim()
         return take.replay(leaves)
 

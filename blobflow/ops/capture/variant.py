@@ -83,6 +83,10 @@ class Variant:
         self.outside = [storage for storage in take.outside if storage not in inputs]
         self.tags = tags_of(self.outside)
 
+    def keep(self, take: Take, guards: list[Callable[[], bool]]) -> None:
+        self.take = take
+        self.guards += guards
+
     def give_up(self) -> None:
         self.hopeless = True
         self.outside = []
