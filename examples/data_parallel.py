@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 
 import blobflow as bf
 from blobflow import layers, ops, train
-from blobflow.train import parallel
-from blobflow.train.loader import Loader
 
 CLASSES = 3
 
@@ -34,14 +32,14 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=10)
     options = parser.parse_args()
 
-    world = parallel.world()
+    world = train.world()
     device = bf.CUDA(world.local_rank) if options.device == "cuda" else bf.CPU(world.cores)
     hidden = [layers.Linear(2, 64), layers.ReLU(), layers.Linear(64, 64), layers.ReLU()]
     network = layers.Sequential(*hidden, layers.Linear(64, CLASSES)).to(device)
-    model = parallel.DataParallel(network, backend=options.backend)
+    model = train.DataParallel(network, backend=options.backend)
     optimizer = train.Adam(model.parameters(), lr=0.01)
     sharing = {"device": device, "rank": world.rank, "world_size": world.size}
-    loader = Loader(spirals(1001, seed=0), 100, shuffle=True, **sharing)
+    loader = train.Loader(spirals(1001, seed=0), 100, shuffle=True, **sharing)
 
     def report(text: str) -> None:
         if world.rank == 0:
@@ -64,7 +62,7 @@ def main() -> None:
 
     test = spirals(500, seed=1)
     with bf.no_grad():
-        hits = [(model(x).argmax(1) == y).sum() for x, y in Loader(test, 100, **sharing)]
+        hits = [(model(x).argmax(1) == y).sum() for x, y in train.Loader(test, 100, **sharing)]
     report(f"test accuracy: {world.sum(sum(hit.item() for hit in hits)) / len(test[1]):.1%}")
 
 

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 import blobflow as bf
 from blobflow import ops, train
 from blobflow.layers import models
-from blobflow.train.loader import CropFlip, Loader
 
 SIDE = 12
 
@@ -56,8 +55,9 @@ def main(argv: list[str] | None = None) -> None:
         optimizer.step()
         return loss
 
-    augment = CropFlip(padding=2, mean=80, std=64)
-    loader = Loader(Bars(range(300)), 32, shuffle=True, device=device, batch_transform=augment)
+    augment = train.CropFlip(padding=2, mean=80, std=64)
+    seen = Bars(range(300))
+    loader = train.Loader(seen, 32, shuffle=True, device=device, batch_transform=augment)
     with bf.trace() if options.trace else contextlib.nullcontext() as trace, loader:
         for epoch in range(options.epochs):
             # Reading a loss waits for its step, so they are read after the epoch.
@@ -66,11 +66,11 @@ def main(argv: list[str] | None = None) -> None:
     if trace is not None:
         trace.save(options.trace)
 
-    unseen, normalise = Bars(range(300, 400)), CropFlip(0, flip=False, mean=80, std=64)
+    unseen, normalise = Bars(range(300, 400)), train.CropFlip(0, flip=False, mean=80, std=64)
     with bf.no_grad():
         hits = [
             (model(images).argmax(1) == labels).sum()
-            for images, labels in Loader(unseen, 32, device=device, batch_transform=normalise)
+            for images, labels in train.Loader(unseen, 32, device=device, batch_transform=normalise)
         ]
     print(f"test accuracy: {sum(hits).item() / len(unseen):.0%}")
 

@@ -10,7 +10,6 @@ import numpy as np
 
 import blobflow as bf
 from blobflow import layers, ops, train
-from blobflow.train.pipeline import Pipeline, split
 
 ARMS = 3
 
@@ -46,9 +45,9 @@ def run(options: argparse.Namespace, devices: list[bf.Device]) -> None:
 
     bf.manual_seed(0)
     example = batch(0)[0][: options.batch // max(options.microbatches, 1) + 1]
-    stages = split(make_model(options.width), len(devices), example)
+    stages = train.split(make_model(options.width), len(devices), example)
     print("layers in each stage:", *map(len, stages))
-    pipeline = Pipeline(stages, devices, options.microbatches, options.schedule)
+    pipeline = train.Pipeline(stages, devices, options.microbatches, options.schedule)
     optimizer = train.Adam(pipeline.parameters(), lr=3e-3)
 
     @bf.capture

@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 
 
-def whole_number(minimum: int) -> Callable[[str], int]:
+def whole_number(minimum: int, maximum: int | None = None) -> Callable[[str], int]:
     def parse(text: str) -> int:
-        if not text.isdecimal() or not minimum <= int(text) < 2**63:
+        if not text.isdecimal() or not minimum <= int(text) <= (maximum or 2**63 - 1):
             raise argparse.ArgumentTypeError(
-                f"expected a whole number from {minimum} to 2**63 - 1, got {text!r}"
+                f"expected a whole number from {minimum} to {maximum or '2**63 - 1'}, got {text!r}"
             )
         return int(text)
 

@@ -3,3 +3,7 @@
 
 class CommandError(Exception):
     """Ends the command with this message on one line, and no traceback."""
+
+
+class SharedError(CommandError):
+    """Every rank of a job raises it at the same place, so the first can report it for all."""

@@ -2,197 +2,130 @@
 
 import argparse
 import contextlib
-import copy
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from msgspec.structs import replace
-from numpy.typing import NDArray
-
 import blobflow as bf
-from blobflow import layers, train
-from blobflow.cli import datasets, resuming, traces
-from blobflow.cli.arguments import positive_number, whole_number
-from blobflow.cli.errors import CommandError
-from blobflow.cli.fitting import TRACED_STEPS, fit
-from blobflow.cli.resuming import Flags, Progress
-from blobflow.layers import models
-
-_DEFAULTS = Flags(None, "cnn", epochs=30, batch_size=64, lr=0.03, seed=0, deterministic=False)
-_IDX_EPOCHS = 3
+from blobflow import train
+from blobflow.cli import batches, datasets, fitting, placement, resuming, traces, train_flags
+from blobflow.cli.datasets import Dataset
+from blobflow.cli.errors import CommandError, SharedError
+from blobflow.cli.job import Job, refuse_once
+from blobflow.cli.network import Network, build, measure_sizes
+from blobflow.cli.resuming import Progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--data",
-        type=Path,
-        metavar="DIR",
-        help="a directory of IDX files under their MNIST names, gzipped or not "
-        "(default: scikit-learn's handwritten digits)",
-    )
-    parser.add_argument(
-        "--device", default="auto", help="auto, cpu, cuda:N or sim (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--model", choices=models.NAMES, help=f"the network (default: {_DEFAULTS.model})"
-    )
-    parser.add_argument(
-        "--epochs",
-        type=whole_number(minimum=1),
-        metavar="N",
-        help=f"passes over the data (default: {_DEFAULTS.epochs}, or {_IDX_EPOCHS} with --data)",
-    )
-    parser.add_argument(
-        "--batch-size",
-        type=whole_number(minimum=1),
-        metavar="N",
-        help=f"samples a step (default: {_DEFAULTS.batch_size})",
-    )
-    parser.add_argument(
-        "--lr",
-        type=positive_number,
-        help="the first learning rate, which falls to zero along a cosine "
-        f"(default: {_DEFAULTS.lr})",
-    )
-    parser.add_argument(
-        "--seed",
-        type=whole_number(minimum=0),
-        metavar="N",
-        help=f"fixes the first weights and the order of the samples (default: {_DEFAULTS.seed})",
-    )
-    parser.add_argument(
-        "--deterministic",
-        action="store_true",
-        default=None,
-        help="on a GPU, use only kernels that give the same bits in every run",
-    )
-    parser.add_argument(
-        "--save",
-        type=resuming.checkpoint_file,
-        metavar="FILE",
-        help="replace this safetensors file by a checkpoint after each epoch",
-    )
-    parser.add_argument(
-        "--resume",
-        type=Path,
-        metavar="FILE",
-        help="go on with the run that --save left in this file; its flags become the defaults",
-    )
-    parser.add_argument(
-        "--eager", action="store_true", help="run the Python of every step instead of replaying it"
-    )
-    parser.add_argument(
-        "--trace",
-        type=traces.trace_file,
-        metavar="FILE",
-        help=f"save a trace of {TRACED_STEPS} steady steps as .html, .json, .dot or .graphml",
-    )
+    train_flags.add_arguments(parser)
+    parser.epilog = "Under mpiexec, each process trains on its part of every batch."
+    parser.error = partial(refuse_once, parser.error)  # type: ignore[method-assign]
 
 
 def run(args: argparse.Namespace) -> None:
-    saved = None if args.resume is None else resuming.read_progress(args.resume)
-    flags = _settle_flags(args, saved)
-    with _open_device(args.device, flags.deterministic) as device:
-        _run_on(device, args, flags, saved)
+    job = Job()
+    with contextlib.ExitStack() as closing, job.ending_once():
+        data, network, progress = _prepare(args, job, closing)
+        for line in _outline(data, network, progress):
+            job.say(line)
+        if args.resume is not None:
+            done, epochs = progress.epochs_done, progress.flags.epochs
+            job.say(f"resumed: {args.resume} after epoch {done} of {epochs}")
+        _train_and_test(args, job, data, network, progress)
 
 
-def _settle_flags(args: argparse.Namespace, saved: Progress | None) -> Flags:
-    """A flag that is not given is that of the resumed run, or else the default."""
-    given = {name: getattr(args, name) for name in Flags.__struct_fields__}
-    given["data"] = args.data and str(args.data.resolve())
-    if saved is not None:
-        rest = saved.flags
-    else:
-        rest = _DEFAULTS if args.data is None else replace(_DEFAULTS, epochs=_IDX_EPOCHS)
-    return replace(rest, **{name: value for name, value in given.items() if value is not None})
+def _prepare(
+    args: argparse.Namespace, job: Job, closing: contextlib.ExitStack
+) -> tuple[Dataset, Network, Progress]:
+    with job.together():
+        saved = None if args.resume is None else resuming.read_progress(args.resume)
+        flags = train_flags.settle(args, saved)
+        if saved is not None:
+            resuming.check_model(args.resume, saved, flags)
+        devices = placement.open_devices(args.device, flags, job.world, closing)
+        path = None if flags.data is None else args.data or Path(flags.data)
+        data = datasets.load(path, flags.image_size)
+        if flags.augment:
+            batches.check_augmentable(data.train)
+        flags = train_flags.fit_to_data(flags, len(data.train.labels), job.size)
+        model = build(flags, data, job.size)
+        sizes = saved.stage_sizes if saved and saved.flags.stages == flags.stages else []
+        if flags.stages > 1 and not sizes and job.rank == 0:
+            sizes = measure_sizes(model, flags, data, job.size, devices[0])
+    sizes = job.gather(sizes)[0]
+    progress = Progress(flags, devices[0].name, resuming.checksum(data.train), 0, job.size, sizes)
+    with job.together():
+        if saved is None:
+            network = Network(model, devices, sizes, flags)
+        else:
+            with resuming.reading(args.resume):
+                network = Network(model, devices, sizes, flags)
+            warning = resuming.resume(
+                args.resume, saved, progress, network.model, network.optimizer
+            )
+            if warning is not None:
+                job.say(warning, warning=True)
+        if progress.epochs_done >= flags.epochs and args.trace:
+            raise CommandError(f"--trace: {args.resume} has had its epochs, so no step is left")
+    if job.world is not None:
+        _check_ranks_agree(job, progress)
+        network.join_ranks()
+    return data, network, progress
 
 
-def _open_device(name: str, deterministic: bool) -> contextlib.AbstractContextManager[bf.Device]:
-    try:
-        device = bf.device(name)
-    except ValueError as error:
-        raise CommandError(f"--device: {error}") from error
-    if deterministic and isinstance(device, bf.CUDA):
-        return bf.CUDA(device.index, deterministic=True)
-    return contextlib.nullcontext(device)
+def _check_ranks_agree(job: Job, progress: Progress) -> None:
+    """On another machine, the same path may hold something else."""
+    checksums, epochs = zip(*job.gather((progress.checksum, progress.epochs_done)), strict=True)
+    for what, values in (("training data", checksums), ("epochs to resume", epochs)):
+        if others := [rank for rank, value in enumerate(values) if value != values[0]]:
+            raise SharedError(f"rank {others[0]} has other {what} than rank 0")
 
 
-def _run_on(
-    device: bf.Device, args: argparse.Namespace, flags: Flags, saved: Progress | None
-) -> None:
-    if flags.data is None:
-        data = datasets.load_digits()
-    else:
-        data = datasets.load_idx_directory(args.data or Path(flags.data))
-    device.seed(flags.seed)
-    bf.manual_seed(flags.seed)
-    _, channels, height, width = data.train.images.shape
-    try:
-        model = models.build(
-            flags.model, input_shape=(channels, height, width), classes=data.classes
-        )
-    except ValueError as error:
-        raise CommandError(str(error)) from error
-    flags = replace(flags, batch_size=min(flags.batch_size, len(data.train.labels)))
-    if flags.batch_size == 1:
-        _check_trains_on_one_image(model, flags.model, data.train.images[:1])
-    model.to(device)
-    optimizer = train.SGD(model.parameters(), lr=flags.lr, momentum=0.9)
-    progress = Progress(flags, device.name, resuming.checksum(data.train), epochs_done=0)
-    if saved is not None:
-        resuming.resume(args.resume, saved, progress, model, optimizer)
-    finished = progress.epochs_done >= flags.epochs
-    if finished and args.trace:
-        raise CommandError(f"--trace: {args.resume} has had its epochs, so no step is left")
-    print(
+def _outline(data: Dataset, network: Network, progress: Progress) -> Iterator[str]:
+    _, _, height, width = data.train.images.shape
+    yield (
         f"data: {data.name} ({len(data.train.labels):,} training and {len(data.test.labels):,} "
         f"test images of {height}x{width}, {data.classes} classes)"
     )
-    print(f"model: {flags.model} on {device.name}", flush=True)
-    if saved is not None:
-        print(f"resumed: {args.resume} after epoch {saved.epochs_done} of {flags.epochs}")
+    yield f"model: {progress.flags.model} on {progress.device}"
+    if network.parallel is not None:
+        yield f"ranks: {progress.ranks}, backend: {network.parallel.backend}"
+    if isinstance(pipeline := network.model, train.Pipeline):
+        yield (
+            f"pipeline: {pipeline.schedule}, micro-batches: {pipeline.microbatches}"
+            + ", recomputed" * pipeline.recompute
+        )
+        for index, (stage, device) in enumerate(zip(pipeline.stages, network.devices, strict=True)):
+            names = [name for name, _ in stage.named_children()]
+            span = f"layer {names[0]}" if len(names) == 1 else f"layers {names[0]} to {names[-1]}"
+            yield f"  stage {index} on {device.name}: {span}"
 
+
+def _train_and_test(
+    args: argparse.Namespace, job: Job, data: Dataset, network: Network, progress: Progress
+) -> None:
+    loading = partial(batches.loading, flags=progress.flags, device=network.devices[0], job=job)
     speed = None
-    trace = bf.trace() if args.trace else None
-    with resuming.Saver(args.save, model, optimizer) as saver:
-        if finished:
+    trace = bf.trace() if args.trace and job.rank == 0 else None
+    with resuming.Saver(args.save, network.model, network.optimizer, job.rank) as saver:
+        if progress.epochs_done >= progress.flags.epochs:
             saver.save(progress)
         else:
-            speed = fit(model, optimizer, device, data.train, progress, saver, args.eager, trace)
+            with loading(data.train, training=True) as loader:
+                speed = fitting.fit(network, loader, job, progress, saver, args.eager, trace)
     if args.save is not None:
-        print(f"checkpoint: {args.save}")
+        job.say(f"checkpoint: {args.save}")
     if trace is not None:
         traces.save(trace, args.trace)
-        print(f"trace: {args.trace}")
-    correct = _count_correct(model, device, data.test, flags.batch_size)
+        job.say(f"trace: {args.trace}")
+        if progress.stage_sizes:
+            job.say(f"idle share of the stages: {trace.summary().idle_share or 0:.0%}")
+    with loading(data.test, training=False) as loader:
+        correct = fitting.count_correct(network.model, loader, job)
     total = len(data.test.labels)
-    print(f"test accuracy: {correct / total:.2%} ({correct:,} of {total:,})")
+    job.say(f"test accuracy: {correct / total:.2%} ({correct:,} of {total:,})")
     if speed is not None:
-        print(f"speed: {speed:,.0f} samples/s")
-    lanes = device.stats().get("lanes", {})
-    if streams := sum(name.startswith("compute") and tasks > 0 for name, tasks in lanes.items()):
-        print(f"compute streams used: {streams}")
-
-
-def _check_trains_on_one_image(model: layers.Module, name: str, image: NDArray[np.float32]) -> None:
-    """Batch norm cannot, once the image has shrunk to one pixel."""
-    try:
-        with bf.no_grad():
-            copy.deepcopy(model)(bf.tensor(image))  # a copy, to spare the running statistics
-    except ValueError as error:
-        raise CommandError(f"{name} needs a --batch-size of at least 2 here: {error}") from error
-
-
-def _count_correct(
-    model: layers.Module, device: bf.Device, split: datasets.Split, batch_size: int
-) -> int:
-    model.eval()
-    with bf.no_grad():
-        batches = [
-            model(bf.tensor(split.images[start : start + batch_size], device=device))
-            for start in range(0, len(split.labels), batch_size)
-        ]
-    logits = np.concatenate([batch.numpy() for batch in batches])
-    if not np.isfinite(logits).all():  # no loss has seen the last update
-        raise CommandError("training diverged: the outputs are not finite; try a smaller --lr")
-    return int((logits.argmax(axis=1) == split.labels).sum())
+        job.say(f"speed: {speed:,.0f} samples/s")
+    lanes = [lane for each in network.devices for lane in each.stats().get("lanes", {}).items()]
+    if streams := sum(name.startswith("compute") and tasks > 0 for name, tasks in lanes):
+        job.say(f"compute streams used: {streams}")

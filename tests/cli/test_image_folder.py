@@ -8,7 +8,7 @@ import pytest
 import blobflow as bf
 from blobflow.cli.datasets import load
 from blobflow.cli.errors import CommandError
-from blobflow.train.loader import Loader
+from blobflow.train import Loader
 
 Image = pytest.importorskip("PIL.Image")
 

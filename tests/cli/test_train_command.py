@@ -1,7 +1,6 @@
 """`blobflow train`, as a user runs it."""
 
 import errno
-import itertools
 import os
 import re
 import signal
@@ -10,27 +9,14 @@ import sys
 
 import numpy as np
 import pytest
+from support.command import largest_difference, only_error_line
 
 import blobflow as bf
 from blobflow import layers, train
-from blobflow.cli import fitting, main
+from blobflow.cli import datasets, main
+from blobflow.layers import models
 
 COMMAND = [sys.executable, "-m", "blobflow"]
-
-
-@pytest.fixture
-def train_bands(idx_directory):
-    """The arguments of a short run. Flags added after them take their place."""
-    settings = ["--device", "cpu", "--epochs", "4", "--batch-size", "8", "--lr", "0.01"]
-    return ["train", "--data", str(idx_directory), *settings]
-
-
-def only_error_line(capsys):
-    output = capsys.readouterr()
-    assert output.out == ""
-    (line,) = output.err.splitlines()
-    assert line.startswith("blobflow train: error: ")
-    return line
 
 
 def test_version():
@@ -78,6 +64,10 @@ def test_the_seed_fixes_the_run(train_bands, capsys):
         ("--lr", "0,1"),
         ("--seed", "-1"),
         ("--model", "perceptron"),
+        ("--image-size", "100000"),
+        ("--stages", "0"),
+        ("--stages", "1000000"),
+        ("--schedule", "fifo"),
     ],
 )
 def test_a_bad_flag_gets_one_line(capsys, flag, value):
@@ -166,26 +156,6 @@ def test_a_trace_that_cannot_be_saved_is_refused_before_training(
     assert name in only_error_line(capsys)
 
 
-@pytest.fixture
-def interrupted(train_bands, tmp_path, monkeypatch, capsys):
-    """`interrupted(*flags)` is the checkpoint of a run that Ctrl-C ends in its third epoch."""
-
-    def run(*flags):
-        path, batches = tmp_path / "run.safetensors", fitting._batches
-
-        def until_ctrl_c(*arguments):
-            yield from itertools.islice(batches(*arguments), 15)
-            raise KeyboardInterrupt
-
-        with monkeypatch.context() as patch:
-            patch.setattr(fitting, "_batches", until_ctrl_c)
-            assert main([*train_bands, *flags, "--save", str(path)]) == 130
-        capsys.readouterr()
-        return path
-
-    return run
-
-
 @pytest.mark.parametrize("eager", [[], ["--eager"]])
 def test_a_resumed_run_has_the_bits_of_a_whole_one(
     train_bands, interrupted, tmp_path, capsys, kind, eager
@@ -272,3 +242,64 @@ def test_a_diverged_epoch_does_not_replace_the_checkpoint(interrupted, capsys, f
     assert main(["train", "--device", "cpu", "--resume", str(path), "--save", str(path), *flags])
     assert "training diverged" in capsys.readouterr().err
     assert path.read_bytes() == good
+
+
+def test_learns_from_an_npz_file(train_bands, idx_directory, tmp_path, capsys):
+    images, labels = datasets.load(idx_directory).train
+    np.savez(tmp_path / "bands.npz", x=images, y=labels)
+    assert main([*train_bands, "--data", str(tmp_path / "bands.npz")]) == 0
+    assert "test accuracy: 100.00% (9 of 9)" in capsys.readouterr().out
+    assert main([*train_bands, "--image-size", "8"]) == 1
+    assert "only a folder of images" in only_error_line(capsys)
+
+
+def test_a_folder_is_augmented_and_resumed_after_it_has_moved(
+    train_bands, interrupted, image_directory, tmp_path, capsys
+):
+    flags = ["--data", str(image_directory), "--image-size", "8", "--augment"]
+    whole, plain = tmp_path / "whole", tmp_path / "plain"
+    assert main([*train_bands, *flags, "--save", str(whole)]) == 0
+    assert "images of 8x8, 3 classes" in capsys.readouterr().out
+    assert main([*train_bands, *flags, "--no-augment", "--save", str(plain)]) == 0
+    assert "test accuracy: 100.00%" in capsys.readouterr().out
+    assert largest_difference(whole, plain) > 0.001
+
+    path, moved = interrupted(*flags), image_directory.rename(tmp_path / "moved")
+    command = ["train", "--device", "cpu", "--resume", str(path), "--data", str(moved)]
+    assert main([*command, "--save", str(path)]) == 0
+    assert "warning" not in capsys.readouterr().err
+    assert largest_difference(path, whole) == 0
+    (moved / "train/0/00.png").rename(moved / "train/0/00b.png")
+    assert main([*command, "--no-augment"]) == 0
+    assert "saved with --augment, other training data" in capsys.readouterr().err
+
+
+def test_images_too_small_to_augment_get_one_line(train_bands, image_directory, capsys):
+    assert main([*train_bands, "--data", str(image_directory), "--image-size=4", "--augment"]) == 1
+    assert "at least 8 pixels a side, not 4x4" in only_error_line(capsys)
+
+
+@pytest.mark.parametrize("name", ["train/2/02.png", "test/0/00.png"])
+def test_a_damaged_image_met_on_the_way_is_named(
+    train_bands, image_directory, monkeypatch, capsys, name
+):
+    def load_and_damage(*arguments, load=datasets.load):
+        data = load(*arguments)
+        damaged.write_bytes(b"no image")
+        return data
+
+    damaged = image_directory / name
+    monkeypatch.setattr(datasets, "load", load_and_damage)
+    assert main([*train_bands, "--data", str(image_directory)]) == 1
+    last = capsys.readouterr().err.splitlines()[-1]
+    assert last.startswith(f"blobflow train: error: {damaged} is damaged")
+
+
+def test_a_checkpoint_without_the_optional_fields_is_resumed(train_bands, tmp_path, capsys):
+    path, model = tmp_path / "run", models.build("cnn", (1, 8, 12), 3)
+    flags = {"data": None, "model": "cnn", "epochs": 4, "batch_size": 8, "lr": 0.01, "seed": 0}
+    record = {"flags": flags | {"deterministic": False}, "device": "cpu", "checksum": 0}
+    optimizer = train.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    train.save(path, model, optimizer, extra={"blobflow train": record | {"epochs_done": 3}}).wait()
+    assert main([*train_bands, "--resume", str(path)]) == 0
+    assert "was saved with other training data (the digits). The" in capsys.readouterr().err

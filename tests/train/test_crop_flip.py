@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from blobflow.train.loader import CropFlip, Loader
+from blobflow.train import CropFlip, Loader
 
 IMAGE = np.random.default_rng(0).integers(1, 256, (3, 4, 5), np.uint8)
 MEAN, STD = np.array([1, 20, 100]), np.array([2, 4, 0.5])

@@ -7,7 +7,7 @@ import pytest
 
 import blobflow as bf
 from blobflow import layers, ops, train
-from blobflow.train.loader import CropFlip, Loader
+from blobflow.train import CropFlip, Loader
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (22, 3, 6, 5), np.uint8)
 LABELS = np.arange(22)

@@ -11,7 +11,7 @@ from support.gates import MOMENT, TIMEOUT, held, wait_until
 from support.processes import run_script
 
 import blobflow as bf
-from blobflow.train.loader import Loader
+from blobflow.train import Loader
 
 STREAM_KINDS = ["sim", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -192,7 +192,7 @@ def test_close_ends_the_threads():
 
 def test_a_failure_in_a_batch_that_nobody_asked_for_is_not_reported():
     script = """
-        from blobflow.train.loader import Loader
+        from blobflow.train import Loader
         loader = Loader(range(9), 2, transform=lambda index, rng: 1 // (index < 2))
         batches = iter(loader)
         print(next(batches).numpy())

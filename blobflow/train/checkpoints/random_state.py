@@ -10,6 +10,7 @@ from ...devices.device import Device
 from ...devices.registry import resolve
 from ...layers.module import Module
 from ...layers.parameter import generator
+from ..model_devices import devices_of
 from .header import DeviceRandom, SavedRandom
 
 
@@ -28,5 +29,4 @@ def restore(saved: SavedRandom, model: Module) -> None:
 
 def _devices(model: Module) -> list[Device]:
     """Where `bf.randn(3)` draws, and then the model's own."""
-    own = dict.fromkeys(tensor.device for tensor in (*model.parameters(), *model.buffers()))
-    return [resolve(None), *own]
+    return [resolve(None), *devices_of(model)]

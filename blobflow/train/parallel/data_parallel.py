@@ -14,6 +14,7 @@ from ...ops.core.modes import no_grad, tracking
 from ...ops.core.tensor import Tensor
 from ...scheduler.errors import UsageError
 from ...scheduler.threads import this_thread
+from ..model_devices import devices_of
 from . import buckets, following, packing, transports
 from .channel import Channel
 from .ranks import world
@@ -47,11 +48,10 @@ class DataParallel(Module):
         channel = self.world._channel
         state = [*module.named_parameters(), *module.named_buffers()]
         _check_alike(channel, state, limit)
-        devices = {x.device for _, x in state}
-        transport = transports.choose(channel, backend, devices)
+        transport = transports.choose(channel, backend, {x.device for _, x in state})
         _broadcast(channel, state)
         module.zero_grad()
-        for device in devices:
+        for device in devices_of(module):
             device._seed_mask = self.rank * _SEED_STEP % 2**64
         self._reducer = Reducer(module, next(_numbers), channel, transport, limit)
         following.register(self._reducer)
@@ -120,7 +120,10 @@ class DataParallel(Module):
 
 
 def _check_alike(channel: Channel, state: buckets.Named, limit: int) -> None:
-    own = [*(buckets.describe(*entry) for entry in state), f"bucket_bytes={limit}"]
+    # Buckets end where the device changes, so pipelines must be cut at the same places.
+    devices = list(dict.fromkeys(x.device for _, x in state))
+    own = [f"{buckets.describe(name, x)} on device {devices.index(x.device)}" for name, x in state]
+    own.append(f"bucket_bytes={limit}")
     outlines = channel.gather("wrap a model in DataParallel", own)
     for rank, outline in enumerate(outlines):
         for first, other in zip(outlines[0], outline, strict=False):

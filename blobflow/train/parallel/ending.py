@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from ...scheduler import engine, failures, lifecycle, pending, waiting
 from .launching import launched_by_mpi
@@ -23,7 +23,7 @@ _aborting = threading.Lock()
 _process = os.getpid()
 
 
-def abort(reason: str, error: BaseException | None = None, status: int = 1) -> None:
+def abort(reason: str, error: BaseException | None = None, status: int = 1) -> NoReturn:
     """End every rank. A second thread that gets here waits for the first to do it."""
     job = sys.modules["mpi4py.MPI"].COMM_WORLD
     with _aborting:
@@ -33,6 +33,7 @@ def abort(reason: str, error: BaseException | None = None, status: int = 1) -> N
             _flush()
         finally:
             job.Abort(status)
+            os._exit(status)  # MPICH's call can return before its launcher has ended the process
 
 
 def watch(mpi: Any, leave: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""The processes of a job, and sums and means over them."""
+"""The processes of a job, and values from all of them."""
 
 from __future__ import annotations
 
@@ -51,6 +51,10 @@ class World:
     def mean(self, value: Any, weight: float = 1) -> Any:
         """Like `sum`. A rank with `weight` 0 is left out, even if its value is NaN."""
         return self._reduce("average", value, packing.as_weight("weight", weight))
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's `value`, which is pickled, in the order of the ranks. It waits."""
+        return self._channel.gather("gather a value", value)
 
     def __repr__(self) -> str:
         return f"<World: rank {self.rank} of {self.size}>"

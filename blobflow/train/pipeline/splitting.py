@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -26,31 +26,42 @@ RUNS = 3  # the quickest counts: the first also tunes and compiles
 _FOLLOWERS = (layers.ReLU, layers.BatchNorm1d, layers.BatchNorm2d, layers.Identity, layers.Flatten)
 
 
-def split(model: Module, stages: int, example: Any) -> list[Sequential]:
+def split(model: Module, stages: int | Sequence[int], example: Any = None) -> list[Sequential]:
     """The layers of a Sequential as `stages` Sequentials, of which the slowest is quickest.
 
     Forward and backward are timed on copies of the layers, with `example` as one micro-batch and
-    on its device. The stages share the model's own layers, under their names in the model.
+    on its device. A list of the stages' lengths repeats a split, and times nothing. The stages
+    share the model's own layers, under their names in the model.
     """
-    count = as_count("stages", stages)
     if not isinstance(model, Module) or (named := _opened(model)) is None:
         raise TypeError(
             f"split takes a Sequential or one of layers.models, not {type(model).__name__}. "
             "Put its layers into a Sequential, or make the stages yourself."
         )
+    if isinstance(stages, Sequence):
+        bounds = [0, *accumulate(as_count("a stage's length", size) for size in stages)]
+        if bounds[-1] != len(named):
+            raise ValueError(f"the model has {len(named)} layers, not the sum of {list(stages)}")
+    else:
+        bounds = _measured_bounds(named, as_count("stages", stages), example)
+    parts = [Sequential(dict(named[a:b])) for a, b in pairwise(bounds)]
+    for part in parts:
+        part.training = model.training
+    return parts
+
+
+def _measured_bounds(named: Named, count: int, example: Any) -> list[int]:
     if count > len(named):
         raise ValueError(f"the model has {len(named)} layers, too few for {count} stages")
+    if example is None:
+        raise TypeError("split needs an example to time, or a list of the stages' lengths")
     batches.cuts(1, example)
     starts = [at for at, (_, x) in enumerate(named) if at == 0 or not isinstance(x, _FOLLOWERS)]
     if len(starts) < count:
         starts = list(range(len(named)))
     starts.append(len(named))
     costs = list(_costs([Sequential(dict(named[a:b])) for a, b in pairwise(starts)], example))
-    bounds = [starts[at] for at in partition(costs, count)]
-    parts = [Sequential(dict(named[a:b])) for a, b in pairwise(bounds)]
-    for part in parts:
-        part.training = model.training
-    return parts
+    return [starts[at] for at in partition(costs, count)]
 
 
 def partition(costs: Sequence[float], parts: int) -> list[int]:

@@ -14,7 +14,8 @@ from support.gates import Gate, held
 
 import blobflow as bf
 from blobflow import layers, ops, train
-from blobflow.train.parallel import DataParallel, transports, world
+from blobflow.train import DataParallel, world
+from blobflow.train.parallel import transports
 
 CASES = []
 
@@ -162,6 +163,42 @@ def a_block_is_reduced_once_across_devices(device):
 
 
 @case
+def a_pipeline_is_wrapped_whole(device):
+    def make(device, seed=0):
+        return train.Pipeline(train.split(network("cpu", seed), [3, 3]), [device, "cpu"], 2)
+
+    alone, model = network(device), wrap(make(device, world().rank))
+    step_alone = trainer(alone)
+    optimizer = train.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=0.1)
+
+    @bf.capture
+    def step(x, y):
+        optimizer.zero_grad()
+        with model.accumulate(len(x)):
+            if len(x):
+                model.module.step(x, y, ops.cross_entropy)
+        train.clip_grad_norm_(model.parameters(), 0.5)
+        optimizer.step()
+
+    for schedule in ("gpipe", "1f1b", "zero-bubble"):
+        model.module.schedule = schedule
+        for index, size in enumerate([7, 7, 7, 1]):
+            step_alone(*joined(batch(size, index), device))
+            step(*shard(batch(size, index), device))
+    check(model.state_dict(), alone.state_dict())
+    assert step.stats()["replays"] >= 3
+
+
+@case
+def pipelines_that_are_cut_differently_are_refused(device):
+    stages = train.split(network("cpu"), [4, 2] if world().rank else [3, 3])
+    pipeline = train.Pipeline(stages, [device, "cpu"], 2)
+    if world().size > 1:
+        with pytest.raises(ValueError, match=r"3\.weight .* device 1 where rank 1 .* device 0"):
+            wrap(pipeline)
+
+
+@case
 def two_models_share_one_backward(device):
     alone, plain = network(device), network(device)
     first, second = wrap(plain[:3]), wrap(plain[3:])
@@ -198,13 +235,15 @@ def running_statistics_are_averaged(device):
 def dropout_masks_differ_by_rank_and_follow_the_seed(device):
     from mpi4py import MPI
 
-    model = wrap(layers.Sequential(layers.Linear(1, 256), layers.Dropout()).to(device))
-    masks = []
-    for _ in range(2):
-        device.seed(3)
-        masks.append((model(bf.ones((1, 1), device=device)).numpy() == 0).tobytes())
-    assert masks[0] == masks[1]
-    assert len(set(MPI.COMM_WORLD.allgather(masks[0]))) == world().size
+    with bf.CPU(1) as weightless, bf.no_grad():
+        for last in device, weightless:
+            stages = [layers.Linear(1, 256), layers.Dropout()]
+            model, masks = wrap(train.Pipeline(stages, [device, last], 1)), []
+            for _ in range(2):
+                last.seed(3)
+                masks.append((model(bf.ones((1, 1), device=device)).numpy() == 0).tobytes())
+            assert masks[0] == masks[1]
+            assert len(set(MPI.COMM_WORLD.allgather(masks[0]))) == world().size
 
 
 class Pause(ops.Function):
@@ -274,6 +313,7 @@ def metrics_are_summed_and_averaged(device):
     assert (job.local_rank, job.local_size) == (job.rank, job.size)
     assert 1 <= job.cores <= max(1, bf.device("cpu").workers)
     assert job.sum(2**40 + job.rank) == sum(2**40 + ranks)
+    assert job.gather({"rank": job.rank}) == [{"rank": rank} for rank in ranks]
     assert job.sum([1, job.rank]).tolist() == [job.size, ranks.sum()]
     assert job.mean(job.rank, job.rank + 1) == pytest.approx(np.average(ranks, weights=ranks + 1))
     assert job.mean(np.nan if job.rank else 3, weight=job.rank == 0) == 3

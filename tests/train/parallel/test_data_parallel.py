@@ -27,10 +27,10 @@ def test_every_case_passes_on_every_rank(ranks, device_kind):
 
 def test_without_mpi4py_the_error_names_the_extra():
     source = """
-        from blobflow.train import parallel
-        assert not parallel.launched_by_mpi() and "mpi4py" not in sys.modules
+        from blobflow import train
+        assert not train.launched_by_mpi() and "mpi4py" not in sys.modules
         sys.modules["mpi4py"] = None
-        parallel.DataParallel(bf.layers.Linear(1, 1))
+        train.DataParallel(bf.layers.Linear(1, 1))
     """
     assert 'pip install ".[mpi]"' in run_script(source, status=1).stderr
 
@@ -39,8 +39,8 @@ def test_too_low_a_thread_level_is_refused():
     source = """
         import mpi4py
         mpi4py.rc.thread_level = "funneled"
-        from blobflow.train import parallel
-        parallel.world()
+        from blobflow import train
+        train.world()
     """
     assert "needs MPI_THREAD_MULTIPLE" in run_script(source, status=1).stderr
 
@@ -48,9 +48,9 @@ def test_too_low_a_thread_level_is_refused():
 def test_the_launcher_of_another_library_is_noticed():
     source = """
         from mpi4py import MPI
-        from blobflow.train import parallel
+        from blobflow import train
         os.environ["MV2_COMM_WORLD_SIZE"] = "4"
-        assert parallel.launched_by_mpi()
-        parallel.world()
+        assert train.launched_by_mpi()
+        train.world()
     """
     assert "started 4 processes, but MPI sees this one alone" in run_script(source, status=1).stderr

@@ -8,7 +8,7 @@ from support.jobs import run_job
 PROGRAM = """
 import os, sys
 import blobflow as bf
-from blobflow.train import parallel
+from blobflow import train
 
 second = (os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) == "1"
 
@@ -16,7 +16,7 @@ def fail(ctx):
     raise OSError("the disk is on fire")
 
 {before}
-model = parallel.DataParallel(bf.layers.Linear(2, 2).to("{device}"))
+model = train.DataParallel(bf.layers.Linear(2, 2).to("{device}"))
 for step in range(3):
     x = bf.ones((2, 2), device="{device}")
     if second and step == 1:

@@ -4,7 +4,7 @@ from support.pipelines import Apply, assert_same_bits, batch, every_schedule, ml
 import blobflow as bf
 from blobflow import layers, ops, train
 from blobflow.devices.context import call_outside_queue
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 
 def extra():

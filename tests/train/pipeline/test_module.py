@@ -18,7 +18,7 @@ from support.pipelines import (
 
 import blobflow as bf
 from blobflow import layers, ops
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 
 @pytest.fixture
@@ -168,3 +168,11 @@ def test_steps_leave_no_memory_behind(make_device, schedule):
     finally:
         gc.enable()
     assert in_use[0] == in_use[2]
+
+
+def test_a_checkpoint_has_the_random_state_of_a_stage_without_weights(pair, tmp_path):
+    pipeline, x = Pipeline([layers.Linear(1, 64), layers.Dropout()], pair, 2), bf.ones((2, 1))
+    bf.train.save(tmp_path / "run", pipeline)
+    expected = pipeline(x).numpy()
+    bf.train.load(tmp_path / "run", pipeline)
+    assert pipeline(x).numpy().tolist() == expected.tolist()

@@ -21,7 +21,7 @@ from support.pipelines import (
 import blobflow as bf
 from blobflow import layers, ops, train
 from blobflow.graph.records import Run
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 
 def traced_step(pipeline, data):

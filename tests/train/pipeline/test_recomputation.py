@@ -6,7 +6,7 @@ from support.pipelines import Apply, assert_same_bits, batch, every_schedule, gr
 
 import blobflow as bf
 from blobflow import layers, ops
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 
 @every_schedule

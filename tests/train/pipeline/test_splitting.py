@@ -8,7 +8,8 @@ from support.pipelines import Apply, Tap, assert_same_bits, batch, gradients, ml
 import blobflow as bf
 from blobflow import layers, ops
 from blobflow.layers import models
-from blobflow.train.pipeline import Pipeline, split, splitting
+from blobflow.train import Pipeline, split
+from blobflow.train.pipeline import splitting
 
 
 def test_the_partition_is_the_best_of_all():
@@ -88,3 +89,16 @@ def test_what_cannot_be_split():
         split(mlp_stages(1)[0], 4, x)
     with pytest.raises(TypeError, match="must be a Tensor"):
         split(mlp_stages(1)[0], 2, x.numpy())
+    with pytest.raises(TypeError, match="needs an example"):
+        split(mlp_stages(1)[0], 2)
+    with pytest.raises(ValueError, match=r"3 layers, not the sum of \[1, 1\]"):
+        split(mlp_stages(1)[0], [1, 1])
+    with pytest.raises(ValueError, match="length"):
+        split(mlp_stages(1)[0], [3, 0])
+
+
+def test_the_lengths_of_the_stages_repeat_a_split():
+    model = layers.Sequential(*mlp_stages(3))
+    stages = split(model, 3, batch()[0])
+    again = split(model, [len(stage) for stage in stages])
+    assert [dict(x.named_children()) for x in again] == [dict(x.named_children()) for x in stages]

@@ -18,7 +18,7 @@ from support.pipelines import (
 
 import blobflow as bf
 from blobflow import layers, ops
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 both_ways = pytest.mark.parametrize("recompute", [False, True])
 

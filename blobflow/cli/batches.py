@@ -1,0 +1,48 @@
+"""The Loaders of `blobflow train`, which give this rank its part of each batch."""
+
+import contextlib
+from collections.abc import Iterator
+
+import blobflow as bf
+from blobflow import train
+from blobflow.cli.datasets import Split
+from blobflow.cli.errors import CommandError
+from blobflow.cli.job import Job
+from blobflow.cli.resuming import Flags
+
+_SIDE_PER_SHIFT = 8  # as with the usual 4 pixels of CIFAR's 32
+
+
+def check_augmentable(split: Split) -> None:
+    _, _, height, width = split.images.shape
+    if min(height, width) < _SIDE_PER_SHIFT:
+        raise CommandError(
+            f"--augment needs images of at least {_SIDE_PER_SHIFT} pixels a side, "
+            f"not {height}x{width}"
+        )
+
+
+@contextlib.contextmanager
+def loading(
+    split: Split, flags: Flags, device: bf.Device, job: Job, *, training: bool
+) -> Iterator[train.Loader]:
+    """Training takes full batches only, so every step has one shape."""
+    padding = min(split.images.shape[2:]) // _SIDE_PER_SHIFT
+    loader = train.Loader(
+        split,
+        flags.batch_size,
+        shuffle=training,
+        drop_last=training,
+        device=device,
+        seed=flags.seed,
+        batch_transform=train.CropFlip(padding) if training and flags.augment else None,
+        rank=job.rank,
+        world_size=job.size,
+    )
+    with loader:
+        try:
+            yield loader
+        except bf.TaskError as error:
+            if isinstance(error.__cause__, CommandError):  # a damaged image
+                raise error.__cause__ from None
+            raise

@@ -1,0 +1,79 @@
+"""The processes of `blobflow train`, of which one speaks. Without a launcher there is one."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import blobflow as bf
+from blobflow import train
+from blobflow.cli.errors import CommandError, SharedError
+from blobflow.train.parallel import ending
+
+_PLAIN_ERRORS = (CommandError, bf.DeviceUnavailableError)
+
+
+class Job:
+    def __init__(self) -> None:
+        try:
+            self.world = train.world() if train.launched_by_mpi() else None
+        except (ImportError, bf.UsageError) as error:
+            raise CommandError(str(error)) from error
+        self.rank, self.size = (self.world.rank, self.world.size) if self.world else (0, 1)
+
+    def say(self, text: str, *, warning: bool = False) -> None:
+        if self.rank == 0:
+            print(text, file=sys.stderr if warning else sys.stdout, flush=True)
+
+    def gather(self, value: Any) -> list[Any]:
+        return self.world.gather(value) if self.world else [value]
+
+    def sum(self, value: Any) -> Any:
+        return self.world.sum(value) if self.world else value
+
+    def mean(self, value: Any, weight: int) -> Any:
+        return self.world.mean(value, weight) if self.world else value
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """For a block without collectives: an error on any rank becomes that of all."""
+        message = None
+        try:
+            yield
+        except _PLAIN_ERRORS as error:
+            message = str(error)
+        if (shared := self.first_error(message)) is not None:
+            raise SharedError(shared)
+
+    def first_error(self, own: str | None) -> str | None:
+        """That of the lowest rank, with its number unless all have it."""
+        messages = self.gather(own)
+        if len(set(messages)) == 1:
+            return own
+        return next(f"rank {rank}: {text}" for rank, text in enumerate(messages) if text)
+
+    @contextlib.contextmanager
+    def ending_once(self) -> Iterator[None]:
+        """A rank that just left would bury its error under those of the others, who wait for it."""
+        try:
+            yield
+        except SharedError:
+            if self.rank > 0:
+                sys.exit(1)
+            raise
+        except (*_PLAIN_ERRORS, KeyboardInterrupt) as error:
+            if self.size == 1:
+                raise
+            if isinstance(error, KeyboardInterrupt):
+                ending.abort("interrupted", status=130)
+            ending.abort(str(error))
+
+
+def refuse_once(refuse: Callable[[str], NoReturn], message: str) -> NoReturn:
+    """A parser's `error`. The ranks meet, or the launcher could end the first before it speaks."""
+    with contextlib.suppress(CommandError):  # without MPI, each has to speak for itself
+        job = Job()
+        message = job.first_error(message) or message
+        if job.rank > 0:
+            sys.exit(2)
+    refuse(message)
