@@ -83,10 +83,11 @@ class DataParallel(Module):
         return result if samples is None else following.Shard(self._reducer, samples).mark(result)
 
     @contextmanager
-    def accumulate(self, samples: float) -> Iterator[None]:
+    def accumulate(self, samples: float | Tensor) -> Iterator[None]:
         """Keep the block's `backward` calls local, and reduce what they add up to at its end.
 
-        That sum must be the gradient of a mean over this rank's `samples`.
+        That sum must be the gradient of a mean over this rank's `samples`. Under `bf.capture`,
+        pass a count that changes as a Tensor.
         """
         weight, reducer = packing.as_weight("samples", samples), self._reducer
         if following.is_accumulating(reducer):

@@ -20,12 +20,19 @@ from ...ops.core.tensor import Tensor
 from ...ops.kernels import elementwise
 
 _WEIGHTED = elementwise.Formula(np.multiply, "a * b")
+_WEIGHTED_OR_0 = elementwise.Formula(lambda a, b: np.where(b != 0, a * b, b), "b != 0 ? a * b : b")
 _MEAN = elementwise.Formula(lambda a, b, c: np.where(b != 0, a / b, c), "b != 0 ? a / b : c")
 
+Weight = float | Tensor  # a Tensor stays live in a captured step
 
-def as_weight(name: str, value: Any) -> float:
+
+def as_weight(name: str, value: Any) -> Weight:
+    if isinstance(value, Tensor):
+        if value.shape:
+            raise ValueError(f"{name} must be one number, not a Tensor of shape {value.shape}")
+        return value.detach()
     if not isinstance(value, (int, float, np.integer, np.floating)):
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+        raise TypeError(f"{name} must be a number or a Tensor, not {type(value).__name__}")
     if not 0 <= value < math.inf:
         raise ValueError(f"{name} must be finite and at least 0, not {value}")
     return float(value)
@@ -34,21 +41,26 @@ def as_weight(name: str, value: Any) -> float:
 def pack(
     parts: Sequence[Tensor | None],
     layouts: Sequence[Layout],
-    weight: float,
+    weight: Weight,
     device: Device,
     dtype: DType,
 ) -> Tensor:
-    """None counts as zeros. Without weight no part is read: a mean of no samples is NaN."""
+    """None counts as zeros. Without weight no part counts: a mean of no samples is NaN."""
     bucket = raw.new(device, (sum(layout.size for layout in layouts) + 1,), dtype)
     bucket.blob.name = "bucket"
     *places, last = _places(bucket, layouts)
+    is_live = isinstance(weight, Tensor)
     filled = [
         (part, place)
         for part, place in zip(parts, places, strict=True)
-        if part is not None and weight and place.numel()
+        if part is not None and (is_live or weight) and place.numel()
     ]
     inputs, outputs = [part for part, _ in filled], [place for _, place in filled]
-    launch("pack bucket", _pack, inputs, (*outputs, last), weight)  # the rest reads as zeros
+    # What is not filled reads as zeros.
+    if isinstance(weight, Tensor):
+        launch("pack bucket", _pack_live, (weight.to(device, dtype), *inputs), (*outputs, last))
+    else:
+        launch("pack bucket", _pack, inputs, (*outputs, last), weight)
     return bucket
 
 
@@ -69,12 +81,16 @@ def _places(bucket: Tensor, layouts: Sequence[Layout]) -> list[Tensor]:
     return [*places, raw.view(bucket, strided((), bucket.dtype, (), offset))]
 
 
-def _pack(ctx: Any, *arguments: Any) -> None:
+def _pack(ctx: Any, *arguments: Any, formula: elementwise.Formula = _WEIGHTED) -> None:
     *arrays, last, weight = arguments
     count = len(arrays) // 2
     for part, place in zip(arrays[:count], arrays[count:], strict=True):
-        _WEIGHTED(ctx, part, weight, place, place.dtype)
+        formula(ctx, part, weight, place, place.dtype)
     elementwise.copy(ctx, weight, last)
+
+
+def _pack_live(ctx: Any, weight: Any, *arrays: Any) -> None:
+    _pack(ctx, *arrays, weight, formula=_WEIGHTED_OR_0)
 
 
 def _unpack(ctx: Any, *arguments: Any) -> None:

@@ -48,7 +48,7 @@ class World:
         """
         return self._reduce("sum", value, None)
 
-    def mean(self, value: Any, weight: float = 1) -> Any:
+    def mean(self, value: Any, weight: float | Tensor = 1) -> Any:
         """Like `sum`. A rank with `weight` 0 is left out, even if its value is NaN."""
         return self._reduce("average", value, packing.as_weight("weight", weight))
 
@@ -59,7 +59,7 @@ class World:
     def __repr__(self) -> str:
         return f"<World: rank {self.rank} of {self.size}>"
 
-    def _reduce(self, verb: str, value: Any, weight: float | None) -> Any:
+    def _reduce(self, verb: str, value: Any, weight: packing.Weight | None) -> Any:
         if not isinstance(value, Tensor):
             array = np.asarray(value)
             if array.dtype.kind not in "biu" and array.dtype not in FLOATS:

@@ -104,7 +104,7 @@ class Reducer:
 class Reduction:
     """One pass over the buckets. It takes gradients out of `leaves`, and puts their means in."""
 
-    def __init__(self, reducer: Reducer, samples: float) -> None:
+    def __init__(self, reducer: Reducer, samples: packing.Weight) -> None:
         self.reducer, self.samples = reducer, samples
         gradients, self.statistics = reducer.plan()
         self.waiting = deque(gradients)

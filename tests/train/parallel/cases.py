@@ -163,6 +163,31 @@ def a_block_is_reduced_once_across_devices(device):
 
 
 @case
+def a_weight_that_is_a_tensor_stays_live_in_a_replay(device):
+    alone, model = network(device), wrap(network(device))
+
+    @bf.capture
+    def step(x, y):
+        model.zero_grad()
+        counted, loss = (y != -100).sum(), ops.cross_entropy(model.module(x), y)
+        with model.accumulate(counted):
+            loss.backward()
+        return world().mean(loss, counted)
+
+    for kept in (6, 5, 4, 1):  # at last only rank 0 has a label, and the others' loss is NaN
+        x, y = batch(6, kept)
+        y[kept:] = -100
+        alone.zero_grad()
+        expected = ops.cross_entropy(alone(bf.tensor(x, device)), bf.tensor(y, device))
+        expected.backward()
+        loss = step(*shard((x, y), device))
+        check(gradients(model) | {"loss": loss}, gradients(alone) | {"loss": expected})
+    assert step.stats()["replays"] == 2
+    with pytest.raises(ValueError, match=r"not a Tensor of shape \(2,\)"):
+        world().mean(1, bf.ones(2))
+
+
+@case
 def a_pipeline_is_wrapped_whole(device):
     def make(device, seed=0):
         return train.Pipeline(train.split(network("cpu", seed), [3, 3]), [device, "cpu"], 2)
