@@ -4,7 +4,7 @@
 
 It needs PyTorch with CUDA. Each contender is one CUDA graph on one stream, which goes through
 several inputs. cuDNN runs the fastest of all plans of its graph interface, and its older
-interface, which has its persistent kernels only for float16; the better time counts.
+interface, which has its persistent kernels only for float16.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from blobflow import ops
 INPUTS, RUNS, REPLAYS = 6, 5, 20
 MOMENTUM, EPS = 0.1, 1e-5
 TOLERANCE = {"bfloat16": 2e-2, "float32": 1e-4}
+ROWS = (("resnet18", "bfloat16"), ("resnet50", "bfloat16"), ("resnet18", "float32"))
 # Batch, channels, and height and width: how many layers of the model have them.
 LAYERS = {
     "resnet18": {(128, 64, 32): 5, (128, 128, 16): 5, (128, 256, 8): 5, (128, 512, 4): 5},
@@ -154,54 +155,47 @@ def _microseconds(contender: Contender, replays: int) -> float:
     return (time.perf_counter() - start) / replays / INPUTS * 1e6
 
 
-def compare(shape: tuple[int, ...], built: Any, card: Any) -> dict[str, list[float]]:
-    """By dtype: the microseconds of our kernels, of the graph interface and of the older one."""
-    device, prepared = bf.CUDA(0, streams=1), {}
+def compare(case: tuple[Any, str], built: Any, card: Any) -> list[float]:
+    """The microseconds of our kernels, of the graph interface and of the older one."""
+    shape, dtype = case
     try:
-        for dtype in TOLERANCE:
-            grad, *xs = (
-                torch.randn(*shape, shape[-1], device="cuda")
-                .to(getattr(torch, dtype))
-                .contiguous(memory_format=torch.channels_last)
-                for _ in range(INPUTS + 1)
-            )
-            exact = xs[-1].double().requires_grad_()
-            torch.native_batch_norm(exact, None, None, None, None, True, 0, EPS)[0].backward(grad)
-            own, older = ours(device, xs, grad), older_interface(xs, grad)
-            prepared[dtype] = (own, graph_interface(xs, grad), older, exact.grad)
+        grad, *xs = (
+            torch.randn(*shape, shape[-1], device="cuda")
+            .to(getattr(torch, dtype))
+            .contiguous(memory_format=torch.channels_last)
+            for _ in range(INPUTS + 1)
+        )
+        exact = xs[-1].double().requires_grad_()
+        torch.native_batch_norm(exact, None, None, None, None, True, 0, EPS)[0].backward(grad)
+        own, older = ours(bf.CUDA(0, streams=1), xs, grad), older_interface(xs, grad)
+        tuned = graph_interface(xs, grad)
     finally:
         built.wait()
-    times = {}
     with card:
-        for dtype, (own, tuned, older, exact) in prepared.items():
-            contenders = [own, tuned(), older]
-            for index, contender in enumerate(contenders):
-                error = (torch.from_dlpack(contender().clone()) - exact).norm() / exact.norm()
-                if not error < TOLERANCE[dtype]:
-                    raise RuntimeError(f"contender {index} is off by {error} on {shape} {dtype}")
-            runs = [[_microseconds(each, REPLAYS) for each in contenders] for _ in range(RUNS)]
-            times[dtype] = [statistics.median(each) for each in zip(*runs, strict=True)]
-    return times
+        contenders = [own, tuned(), older]
+        for index, contender in enumerate(contenders):
+            error = (torch.from_dlpack(contender().clone()) - exact.grad).norm() / exact.grad.norm()
+            if not error < TOLERANCE[dtype]:
+                raise RuntimeError(f"contender {index} is off by {error} on {case}")
+        runs = [[_microseconds(each, REPLAYS) for each in contenders] for _ in range(RUNS)]
+    return [statistics.median(each) for each in zip(*runs, strict=True)]
 
 
 def main() -> None:
-    # cuDNN compiles about 50 plans for each case, so the shapes are prepared side by side.
-    shapes = [shape for layers in LAYERS.values() for shape in layers]
+    # cuDNN compiles about 60 plans for each case, so the cases are prepared side by side.
+    cases = [(shape, dtype) for model, dtype in ROWS for shape in LAYERS[model]]
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(shapes), context) as pool:
-        job = partial(compare, built=manager.Barrier(len(shapes)), card=manager.Lock())
-        results = dict(zip(shapes, pool.map(job, shapes), strict=True))
+    with context.Manager() as manager, ProcessPoolExecutor(len(cases), context) as pool:
+        job = partial(compare, built=manager.Barrier(len(cases)), card=manager.Lock())
+        results = dict(zip(cases, pool.map(job, cases), strict=True))
     print(f"{torch.cuda.get_device_name()}, cuDNN {cudnn.backend_version()}; µs a layer")
-    for dtype in TOLERANCE:
-        for model, layers in LAYERS.items():
-            print(f"\n{model + ', ' + dtype:22}    ours   graph   older  cuDNN's best / ours")
-            totals = np.zeros(2)
-            for shape, count in layers.items():
-                own, *theirs = results[shape][dtype]
-                totals += count * np.array([own, min(theirs)])
-                times = "".join(f"{each:8.1f}" for each in (own, *theirs))
-                print(f"{shape!s:22}{times}  {min(theirs) / own:.2f}")
-            print(f"all layers: {totals[0]:.0f} and {totals[1]:.0f}, {totals[1] / totals[0]:.2f}")
+    for model, dtype in ROWS:
+        print(f"\n{model + ', ' + dtype:22}    ours   graph   older  graph / ours")
+        rows = {str(shape): results[shape, dtype] for shape in LAYERS[model]}
+        rows["all layers"] = np.dot(list(LAYERS[model].values()), list(rows.values()))
+        for name, times in rows.items():
+            listed = "".join(f"{each:8.1f}" for each in times)
+            print(f"{name:22}{listed}  {times[1] / times[0]:.2f}")
 
 
 if __name__ == "__main__":
