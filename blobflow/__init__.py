@@ -1,91 +1,76 @@
-"""blobflow: an asynchronous device scheduler with dependency-tracked execution."""
+"""blobflow: an asynchronous device scheduler with dependency-tracked execution.
 
-from . import layers, ops, testing, train
-from .devices.blob import Blob
-from .devices.context import Context
-from .devices.cpu import CPU
-from .devices.cuda import CUDA
-from .devices.device import Device
-from .devices.registry import device
-from .devices.simulated import Simulated
-from .graph import Trace, load_trace, trace
-from .layers.parameter import manual_seed
-from .ops import log_softmax, rand, rand_like, randint, randn, randn_like, relu, softmax
-from .ops.capture import CapturedStep, capture
-from .ops.core.creation import from_blob, full, ones, tensor, zeros
-from .ops.core.interop import from_dlpack
-from .ops.core.modes import no_grad, precision, set_precision
-from .ops.core.tensor import Tensor
-from .ops.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
-from .ops.dtypes import boolean as bool
-from .ops.dtypes import int64 as long
-from .ops.math import *  # noqa: F403
-from .ops.math import __all__ as _math_names
-from .scheduler.errors import (
-    AccessError,
-    BlobflowError,
-    CaptureError,
-    DeviceUnavailableError,
-    RaceError,
-    TaskError,
-    UsageError,
-)
-from .scheduler.task import Task
+The scheduler and the devices load at once, and everything above them on first use.
+"""
+
+import importlib as _importlib
+import os as _os
+import typing as _typing
+
+from .devices.blob import Blob as Blob
+from .devices.context import Context as Context
+from .devices.cpu import CPU as CPU
+from .devices.cuda import CUDA as CUDA
+from .devices.device import Device as Device
+from .devices.registry import device as device
+from .devices.simulated import Simulated as Simulated
+from .scheduler.errors import AccessError as AccessError
+from .scheduler.errors import BlobflowError as BlobflowError
+from .scheduler.errors import CaptureError as CaptureError
+from .scheduler.errors import DeviceUnavailableError as DeviceUnavailableError
+from .scheduler.errors import RaceError as RaceError
+from .scheduler.errors import TaskError as TaskError
+from .scheduler.errors import UsageError as UsageError
+from .scheduler.task import Task as Task
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "CPU",
-    "CUDA",
-    "AccessError",
-    "Blob",
-    "BlobflowError",
-    "CaptureError",
-    "CapturedStep",
-    "Context",
-    "Device",
-    "DeviceUnavailableError",
-    "RaceError",
-    "Simulated",
-    "Task",
-    "TaskError",
-    "Tensor",
-    "Trace",
-    "UsageError",
-    "bfloat16",
-    "bool",
-    "capture",
-    "device",
-    "float16",
-    "float32",
-    "float64",
-    "from_blob",
-    "from_dlpack",
-    "full",
-    "int32",
-    "int64",
-    "layers",
-    "load_trace",
-    "log_softmax",
-    "long",
-    "manual_seed",
-    "no_grad",
-    "ones",
-    "ops",
-    "precision",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "relu",
-    "set_precision",
-    "softmax",
-    "tensor",
-    "testing",
-    "trace",
-    "train",
-    "uint8",
-    "zeros",
-]
-__all__ += _math_names
+if _typing.TYPE_CHECKING:  # which does not see `__getattr__`, and so still catches a typo
+    from . import layers as layers
+    from . import ops as ops
+    from . import testing as testing
+    from . import train as train
+    from .graph import Trace as Trace
+    from .graph import load_trace as load_trace
+    from .graph import trace as trace
+    from .layers.parameter import manual_seed as manual_seed
+    from .ops.dtypes import bfloat16 as bfloat16
+    from .ops.math import *  # noqa: F403
+    from .ops.top_level import *  # noqa: F403
+else:
+    _LOADED = [name for name, value in list(globals().items()) if callable(value)]
+    _STACK = ("ops", "layers", "train", "testing")
+    _HOMES = {
+        "Trace": "graph",
+        "load_trace": "graph",
+        "trace": "graph",
+        "manual_seed": "layers.parameter",
+        "bfloat16": "ops.dtypes",
+    }
+
+    def _load(module):
+        # From the bottom up, so that no thread enters a package that another is half through.
+        package = module.partition(".")[0]
+        for lower in _STACK[: _STACK.index(package) + 1] if package in _STACK else ():
+            _importlib.import_module(f"{__name__}.{lower}")
+        return _importlib.import_module(f"{__name__}.{module}")
+
+    def __getattr__(name):
+        if name in _STACK or name == "graph":
+            value = _load(name)
+        elif name in _HOMES:
+            value = getattr(_load(_HOMES[name]), name)
+        elif name == "__all__":
+            value = sorted({*_LOADED, *_STACK, *_HOMES, *_load("ops.top_level").__all__})
+        elif not name.startswith("_") and name in _load("ops.top_level").__all__:
+            value = getattr(_load("ops.top_level"), name)
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, value)
+
+    def __dir__():
+        return sorted({*__getattr__("__all__"), *globals(), "graph"})
+
+    # Under an MPI launcher, a rank that fails before it uses `train` must end the job too.
+    if any(name.startswith(("OMPI_", "PMI_", "PMIX_", "MV2_")) for name in _os.environ):
+        _load("train.parallel")

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 
+import ml_dtypes  # noqa: F401  (tests give NumPy the name "bfloat16")
 import pytest
 
 import blobflow as bf

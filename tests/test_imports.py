@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 from support.processes import run_script
 
+import blobflow as bf
+from blobflow.train.parallel import launching
+
+HEAVY = {"cupy", "cudnn", "nvmath", "networkx", "ml_dtypes", "mpi4py", "sklearn", "PIL"}
 ROOT = Path(__file__).parents[1]
 CORE = ["scheduler", "devices", "ops", "layers", "train"]
 MAY_IMPORT = {part: set(CORE[: index + 1]) for index, part in enumerate(CORE)} | {
@@ -58,7 +62,78 @@ def test_the_scheduler_needs_only_the_standard_library():
     assert packages - sys.stdlib_module_names == {"blobflow", "cython"}
 
 
-def test_importing_blobflow_loads_neither_cupy_nor_networkx():
-    loaded = set(run_script("print(*sys.modules)").stdout.split())
-    assert "blobflow" in loaded
-    assert not loaded & {"cupy", "cudnn", "nvmath", "networkx"}
+def loaded_by(source, **environment):
+    output = run_script(f"{source}\nprint(*sys.modules)", **environment).stdout
+    return set(output.splitlines()[-1].split())
+
+
+def test_importing_blobflow_loads_only_the_core():
+    loaded = loaded_by("")
+    assert {part_of(name) for name in loaded} == {None, "", "scheduler", "devices"}
+    assert not loaded & {*HEAVY, "numpy.random", "safetensors"}
+
+
+def test_float32_training_and_the_help_load_no_heavy_library():
+    loaded = loaded_by("""
+import contextlib
+from blobflow import cli
+for flag in ("--version", "--help"):
+    with contextlib.suppress(SystemExit):
+        cli.main([flag])
+model = bf.layers.Sequential(bf.layers.Conv2d(1, 2, 3), bf.layers.Dropout())
+(model(bf.rand(2, 1, 4, 4)) * bf.randint(0, 3, (2,)).float()).sum().backward()
+bf.train.Adam(model.parameters()).step()
+bf.device("cpu").sync()""")
+    assert not loaded & HEAVY
+
+
+def test_names_that_load_on_first_use_behave_like_the_others():
+    run_script("""
+        assert {*bf.__all__, "graph"} <= set(dir(bf))
+        assert not hasattr(bf, "trian")
+        from blobflow import *
+        import blobflow.graph, blobflow.train
+        assert (train, Trace) == (blobflow.train, blobflow.graph.Trace)
+        assert [name for name in bf.__all__ if globals()[name] is not getattr(bf, name)] == []
+    """)
+
+
+def test_threads_may_be_the_first_to_use_a_name_at_once():
+    run_script("""
+        from concurrent.futures import ThreadPoolExecutor
+        names = ["train", "tensor", "manual_seed", "testing", "capture", "trace", "layers", "cat"]
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(len(names)) as pool:
+            found = list(pool.map(bf.__getattr__, names))
+        assert found == [getattr(bf, name) for name in names]
+    """)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'bf.device("cpu").blob(1, "bfloat16")',
+        'bf.device("cpu").exec(lambda ctx: ctx.scratch(1, "bfloat16")).result()',
+        'bf.ones(1).to("bfloat16")',
+        'bf.tensor(numpy.ones(1, __import__("ml_dtypes").bfloat16), requires_grad=True)',
+    ],
+)
+def test_bfloat16_works_before_anything_has_used_it(source):
+    assert run_script(f"import numpy\nprint({source}.dtype)").stdout == "bfloat16\n"
+
+
+def test_a_bfloat16_checkpoint_loads_before_anything_has_used_that_dtype(tmp_path):
+    model = bf.layers.Linear(1, 1).to("bfloat16")
+    bf.layers.init.constant_(model.weight, 1.5)
+    bf.train.save(tmp_path / "narrow", model).wait()
+    source = """
+        model = bf.layers.Linear(1, 1)
+        bf.train.load(sys.argv[1], model)
+        print(model.weight.item())
+    """
+    assert run_script(source, str(tmp_path / "narrow")).stdout == "1.5\n"
+
+
+@pytest.mark.parametrize("variable", [*launching._SIZES, "PMIX_RANK"])
+def test_the_exit_handler_of_a_rank_is_there_from_the_import_on(variable):
+    assert "blobflow.train.parallel.ending" in loaded_by("", **{variable: "1"})

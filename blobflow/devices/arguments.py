@@ -7,24 +7,23 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+
+from .bfloat import is_bfloat16, known_to_numpy
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 Name = str | None  # spelled out in a compiled signature, it would refuse subclasses of str
-
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 
 _ON, _OFF = ("1", "true", "yes", "on"), ("", "0", "false", "no", "off")
 
 
 def as_dtype(dtype: Any) -> DType:
     try:
-        result: DType = np.dtype(dtype)
+        result: DType = np.dtype(known_to_numpy(dtype))
     except TypeError:
         raise TypeError(f"{dtype!r} is not a dtype") from None
-    if dtype is None or (result.kind not in "biufc" and result != bfloat16):
+    if dtype is None or (result.kind not in "biufc" and not is_bfloat16(result)):
         raise TypeError(f"a Blob holds numbers or booleans, not dtype {dtype!r}")
     return result if result.isnative else result.newbyteorder("=")
 

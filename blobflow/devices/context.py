@@ -13,6 +13,7 @@ from ..scheduler.lanes import Lane
 from ..scheduler.task import Task, new_task
 from ..scheduler.terms import OVERWRITE, READ
 from ..scheduler.threads import this_thread
+from .bfloat import known_to_numpy
 from .blob import Blob
 from .storage import Region, Storage
 
@@ -118,7 +119,7 @@ class Context:
 
     def scratch(self, shape: Any, dtype: Any) -> Any:
         """A new, uninitialised array for this task alone."""
-        array = self._allocate(shape, dtype)
+        array = self._allocate(shape, known_to_numpy(dtype))
         if self.task.witness is not None:
             self.task.witness.observer.lent(self.task, "scratch memory", array)
         return array

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..devices.arguments import DType, as_dtype, bfloat16
+from ..devices.arguments import DType, as_dtype
+from ..devices.bfloat import is_bfloat16, load_bfloat16
 
 __all__ = ["bfloat16", "boolean", "float16", "float32", "float64", "int32", "int64", "uint8"]
 
@@ -19,7 +20,33 @@ int32: DType = np.dtype("int32")
 int64: DType = np.dtype("int64")
 boolean: DType = np.dtype("bool")
 
-FLOATS = frozenset((float16, bfloat16, float32, float64))
+if TYPE_CHECKING:
+    bfloat16: DType
+else:
+
+    def __getattr__(name):
+        if name == "bfloat16":  # importing this name into a module of ours would slow every start
+            return load_bfloat16()
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+_NUMPY_FLOATS = frozenset((float16, float32, float64))
+
+
+class _Floats:
+    def __contains__(self, dtype: DType) -> bool:
+        return dtype in _NUMPY_FLOATS or is_bfloat16(dtype)
+
+
+FLOATS = _Floats()
+
+
+def float_info(dtype: DType) -> Any:
+    if not is_bfloat16(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 def tensor_dtype(dtype: Any) -> DType:
@@ -43,11 +70,11 @@ def promote(*kinds: Any) -> DType:
     arrays = [kind for kind in kinds if not isinstance(kind, str)]
     # bfloat16 promotes as float16 does, but neither of the two holds the other.
     result = np.result_type(
-        *(float16 if kind == bfloat16 else kind for kind in arrays),
+        *(float16 if is_bfloat16(kind) else kind for kind in arrays),
         *(scalars[kind] for kind in kinds if isinstance(kind, str)),
     )
-    if result == float16 and bfloat16 in arrays:
-        return float32 if float16 in arrays else bfloat16
+    if result == float16 and any(map(is_bfloat16, arrays)):
+        return float32 if float16 in arrays else load_bfloat16()
     return result
 
 
@@ -59,6 +86,6 @@ def as_float(dtype: DType) -> DType:
 def require_float(op: str, **tensors: Any) -> None:
     """All of `tensors` that are not None must have the same floating dtype."""
     found = {name: tensor.dtype for name, tensor in tensors.items() if tensor is not None}
-    if len(set(found.values())) > 1 or not FLOATS.issuperset(found.values()):
+    if len(set(found.values())) > 1 or any(dtype not in FLOATS for dtype in found.values()):
         listed = ", ".join(f"{name} is {dtype}" for name, dtype in found.items())
         raise TypeError(f"{op} needs one floating dtype, but {listed}")

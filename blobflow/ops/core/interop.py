@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...devices import sharing
+from ...devices.bfloat import is_bfloat16, load_bfloat16
 from ...devices.cpu import CPU
 from ...devices.cuda import CUDA
 from ...devices.device import Device
 from ...devices.registry import resolve
-from ..dtypes import bfloat16, tensor_dtype
+from ..dtypes import tensor_dtype
 from . import raw
 from .layout import strided
 from .tensor import Tensor
@@ -53,7 +54,7 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
             x = raw.copy_into(raw.new_like(x), x)
         array = sharing.hand_out(x._blob, x._layout.geometry)
     # NumPy knows no bfloat16, so that travels as uint16 and is relabelled in the capsule.
-    narrow = x.dtype == bfloat16
+    narrow = is_bfloat16(x.dtype)
     capsule = (array.view(np.uint16) if narrow else array).__dlpack__(
         stream=-1 if target[0] == _ON_CUDA else None, max_version=max_version
     )
@@ -79,7 +80,7 @@ def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
     owner = target if target.name == home else resolve(home)
     exporter = _Exporter(source)
     blob, array, offset = sharing.take_in(owner, exporter)
-    dtype = bfloat16 if exporter.narrow else tensor_dtype(array.dtype)
+    dtype = load_bfloat16() if exporter.narrow else tensor_dtype(array.dtype)
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     return raw.over(blob, strided(array.shape, dtype, strides, offset)).to(target)
 

@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any
 
 from ...devices.arguments import DType
+from ...devices.bfloat import is_bfloat16, load_bfloat16
 from ...devices.replay.recorder import Assumptions, current_assumptions
-from ..dtypes import FLOATS, bfloat16, float32, require_float
+from ..dtypes import FLOATS, float32, require_float
 from . import raw
 from .base import blob_of
 from .modes import current_precision
@@ -28,14 +29,16 @@ def product_settings(op: str, precision: Any = None, /, **tensors: Any) -> tuple
 
 def settings_for(dtype: DType, precision: Any = None) -> tuple[DType, bool]:
     precision = precision or current_precision()
-    return bfloat16 if precision == "bfloat16" and dtype == float32 else dtype, precision == "tf32"
+    if precision == "bfloat16" and dtype == float32:
+        return load_bfloat16(), False
+    return dtype, precision == "tf32"
 
 
 class NarrowCopy:
     """A weight in bfloat16. An optimizer writes both in one kernel, so no step has to cast."""
 
     def __init__(self, weight: Tensor) -> None:
-        self.tensor = raw.new_like(weight, bfloat16)
+        self.tensor = raw.new_like(weight, load_bfloat16())
         self.source = weight._blob.storage
         self.copied_version = -1
 
@@ -77,7 +80,7 @@ def operand(x: Tensor, dtype: DType) -> Tensor:
     """The values of `x` in `dtype`, outside autograd."""
     if x.dtype == dtype:
         return x
-    if not x._trainable or dtype != bfloat16 or blob_of(x).storage.shared:
+    if not x._trainable or not is_bfloat16(dtype) or blob_of(x).storage.shared:
         return raw.converted(x, dtype)
     copy = narrow_copy(x)
     if copy is None:

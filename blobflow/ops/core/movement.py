@@ -48,7 +48,7 @@ def parse_targets(targets: tuple[Any, ...], device: Any, dtype: Any) -> tuple[De
 
 
 def _is_dtype(name: str) -> bool:
-    return name in np.sctypeDict
+    return name == "bfloat16" or name in np.sctypeDict
 
 
 def contiguous(input: Tensor, memory_format: str = "contiguous") -> Tensor:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ...devices.arguments import DType, as_count
@@ -15,7 +14,7 @@ from ..core.creation import Sizes, Where
 from ..core.launch import launch
 from ..core.pointwise import Pointwise, comparing
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, boolean, int64, widened
+from ..dtypes import FLOATS, boolean, float_info, int64, widened
 from ..kernels import random as kernels
 from .arguments import as_chance, as_number, check_floating
 
@@ -145,13 +144,13 @@ def _blank_like(op: str, input: Tensor, device: Where, dtype: Any) -> Tensor:
 
 
 def _largest(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(float_info(dtype).max)
 
 
 def _whole_range(dtype: DType) -> tuple[int, int]:
     """Where both `dtype` and int64 hold every integer."""
     if dtype in FLOATS:
-        most = 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
+        most = 2 ** (float_info(dtype).nmant + 1)
         return -most, most
     if dtype == boolean:
         return 0, 1

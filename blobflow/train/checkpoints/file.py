@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from ...devices.bfloat import load_bfloat16
 from . import header
 
 _READABLE = {"BOOL", "BF16", "F16", "F32", "F64"} | {
@@ -78,6 +79,8 @@ class SavedFile:
         self.state_keys = [key for key in keys if self._is_state(key)]
 
     def read(self, key: str) -> NDArray[Any]:
+        if self._handle.get_slice(key).get_dtype() == "BF16":
+            load_bfloat16()  # safetensors asks NumPy for it by name
         array: NDArray[Any] = self._handle.get_tensor(key)
         return array
 

@@ -1,0 +1,44 @@
+"""The names from this package that `blobflow` offers directly, as `torch` does."""
+
+from . import log_softmax, math, rand, rand_like, randint, randn, randn_like, relu, softmax
+from .capture import CapturedStep, capture
+from .core.creation import from_blob, full, ones, tensor, zeros
+from .core.interop import from_dlpack
+from .core.modes import no_grad, precision, set_precision
+from .core.tensor import Tensor
+from .dtypes import boolean as bool
+from .dtypes import float16, float32, float64, int32, int64, uint8
+from .dtypes import int64 as long
+from .math import *  # noqa: F403
+
+__all__ = [
+    "CapturedStep",
+    "Tensor",
+    "bool",
+    "capture",
+    "float16",
+    "float32",
+    "float64",
+    "from_blob",
+    "from_dlpack",
+    "full",
+    "int32",
+    "int64",
+    "log_softmax",
+    "long",
+    "no_grad",
+    "ones",
+    "precision",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "relu",
+    "set_precision",
+    "softmax",
+    "tensor",
+    "uint8",
+    "zeros",
+]
+__all__ += math.__all__
