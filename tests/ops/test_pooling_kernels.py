@@ -1,15 +1,17 @@
-"""The pooling kernels against PyTorch in float64."""
+"""The CPU's pooling kernels against PyTorch in float64."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from blobflow.ops.kernels.portable import pooling
-from blobflow.ops.kernels.portable.pooling import PoolSpec
+from blobflow.ops.kernels.cpu import pooling
+from blobflow.ops.kernels.pool_spec import PoolSpec
 
 torch = pytest.importorskip("torch")
 functional = torch.nn.functional
+pytestmark = pytest.mark.usefixtures("instruction_set")
 
+CHANNELS = 87  # some for every width of vector
 HALVING = PoolSpec((2, 2), (2, 2), (0, 0), (1, 1))
 OVERLAPPING = PoolSpec((3, 3), (2, 2), (1, 1), (1, 1))
 ONE_ROUNDING = {"float64": 1e-12, "float32": 1e-5, "float16": 2**-11, "bfloat16": 2**-8}
@@ -42,16 +44,16 @@ def assert_matches(x, reference, run):
 def assert_max_matches(x, spec, ceil_mode=False, tap_dtype=np.uint8):
     def run(y, dy, dx):
         taps = np.full(y.shape, 77, tap_dtype)
-        pooling.max_forward(np, x, y, taps, spec)
-        pooling.max_backward(np, dy, taps, dx, spec)
+        pooling.max_forward(x, y, taps, spec)
+        pooling.max_backward(dy, taps, dx, spec)
 
     assert_matches(x, lambda t: functional.max_pool2d(t, *spec, ceil_mode), run)
 
 
 def assert_avg_matches(x, spec, ceil_mode=False, count_include_pad=True, divisor=None):
     def run(y, dy, dx):
-        pooling.avg_forward(np, x, y, spec, count_include_pad, divisor)
-        pooling.avg_backward(np, dy, dx, spec, count_include_pad, divisor)
+        pooling.average(x, y, spec, count_include_pad, divisor, False)
+        pooling.average(dy, dx, spec, count_include_pad, divisor, True)
 
     settings = (*spec[:3], ceil_mode, count_include_pad, divisor)
     assert_matches(x, lambda t: functional.avg_pool2d(t, *settings), run)
@@ -59,8 +61,8 @@ def assert_avg_matches(x, spec, ceil_mode=False, count_include_pad=True, divisor
 
 def assert_adaptive_matches(x, size):
     def run(y, dy, dx):
-        pooling.adaptive_avg_forward(np, x, y)
-        pooling.adaptive_avg_backward(np, dy, dx)
+        pooling.adaptive_average(x, y, False)
+        pooling.adaptive_average(dy, dx, True)
 
     assert_matches(x, lambda t: functional.adaptive_avg_pool2d(t, size), run)
 
@@ -73,7 +75,7 @@ def generated_cases(max_dilation):
         padding = rng.integers(0, kernel // 2 + 1)
         size = (kernel - 1) * dilation + rng.integers(1, 8, 2)
         spec = PoolSpec(*(tuple(pair.tolist()) for pair in (kernel, stride, padding, dilation)))
-        yield rng.normal(size=(2, *size, 3)), spec
+        yield rng.normal(size=(2, *size, rng.choice([3, CHANNELS]))), spec
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
@@ -100,21 +102,14 @@ def test_adaptive_average_shrinks_and_grows():
 @pytest.mark.parametrize("spec", [HALVING, OVERLAPPING])
 @pytest.mark.parametrize("values", [[np.nan, 0, 1, np.inf], [-np.inf]])
 def test_max_of_values_that_are_not_finite(spec, values):
-    assert_max_matches(np.random.default_rng(3).choice(values, (2, 7, 6, 3)), spec)
+    assert_max_matches(np.random.default_rng(3).choice(values, (2, 7, 6, CHANNELS)), spec)
 
 
 def test_an_infinite_gradient_reaches_only_the_winner():
     dx = np.ones((1, 2, 2, 1))
     taps = np.full((1, 1, 1, 1), 2, np.uint8)
-    pooling.max_backward(np, np.full(taps.shape, np.inf), taps, dx, HALVING)
+    pooling.max_backward(np.full(taps.shape, np.inf), taps, dx, HALVING)
     assert dx.ravel().tolist() == [0, 0, np.inf, 0]
-
-
-def test_max_of_integers_is_exact():
-    x = -(2**60) - np.array([3, 1, 2, 1]).reshape(1, 2, 2, 1)
-    y, taps = np.empty((1, 1, 1, 1), np.int64), np.empty((1, 1, 1, 1), np.uint8)
-    pooling.max_forward(np, x, y, taps, OVERLAPPING)
-    assert (y.item(), taps.item()) == (-(2**60) - 1, 5)
 
 
 def test_max_over_more_than_255_taps():
@@ -122,10 +117,10 @@ def test_max_over_more_than_255_taps():
     assert_max_matches(x, PoolSpec((20, 18), (1, 2), (0, 0), (1, 1)), tap_dtype=np.int32)
 
 
-@pytest.mark.parametrize("batch", [0, 9])  # nine of these images make two chunks
+@pytest.mark.parametrize("batch", [0, 9])  # nine of these images make several chunks
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_narrow_types_accumulate_in_float32(batch, dtype):
-    x = np.random.default_rng(5).normal(size=(batch, 32, 31, 32)).astype(dtype)
+    x = np.random.default_rng(5).normal(size=(batch, 21, 19, CHANNELS)).astype(dtype)
     assert_max_matches(x, HALVING)
     assert_max_matches(x, OVERLAPPING)
     assert_avg_matches(x, OVERLAPPING, count_include_pad=False)

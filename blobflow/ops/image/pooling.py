@@ -13,7 +13,7 @@ from ..core.plans import planned
 from ..core.tensor import Tensor
 from ..dtypes import int32, require_float, uint8
 from ..kernels import pooling as kernels
-from ..kernels.portable.pooling import PoolSpec
+from ..kernels.pool_spec import PoolSpec
 from .windows import PairLike, as_pair, output_size
 
 

@@ -9,10 +9,10 @@ import itertools
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from .columns import tiling
 from .cost import cheap
+from .cpu import batch_norm as cpu
+from .cpu.batch_norm import row_step
 from .cuda.kernel import Kernel, ceil_div, load, vector_width
 
 # Which values a ReLU let through: no ReLU, to be worked out again from x, or stored as bits.
@@ -52,20 +52,8 @@ def measure(
         arrays = (x, weight, bias, stats, running_mean, running_var, counter)
         scratch = (ctx.workspace_address(nbytes), stream.counters.ptr)
         kernel(ctx, grid, block, *arrays, *scratch, *shape, momentum, eps)
-        return
-    rows = len(x)
-    with np.errstate(all="ignore"):
-        wide = x.astype(stats.dtype, copy=False)
-        mean = _column_sums(wide) / rows
-        centred = wide - mean
-        variance = np.einsum("rc,rc->c", centred, centred) / rows
-        _write_stats(stats, mean, variance, weight, bias, eps)
-        if running_mean is not None:
-            share = 1 / int(counter) if momentum < 0 else momentum
-            running_mean[...] = (1 - share) * running_mean + share * mean
-            running_var[...] = (1 - share) * running_var + share * variance * rows / (rows - 1)
-            if counter is not None and momentum >= 0:
-                counter += 1
+    else:
+        cpu.measure(x, weight, bias, stats, running_mean, running_var, counter, momentum, eps)
 
 
 def recall(
@@ -75,9 +63,8 @@ def recall(
         kernel = load("batch_norm.cu", "recall", T=stats.dtype, P=mean.dtype, V=1)
         grid = (ceil_div(len(mean), 256), 1)
         kernel(ctx, grid, (256, 1), mean, variance, weight, bias, stats, len(mean), eps)
-        return
-    with np.errstate(all="ignore"):
-        _write_stats(stats, mean, variance.astype(stats.dtype), weight, bias, eps)
+    else:
+        cpu.write_stats(mean, variance, weight, bias, stats, eps)
 
 
 @cheap
@@ -88,14 +75,8 @@ def normalize(ctx: Any, x: Any, stats: Any, residual: Any, y: Any, passed: Any, 
             "normalize", processors, shape, x.dtype, stats.dtype, residual is not None, relu
         )
         kernel(ctx, grid, block, x, stats, residual, y, passed, *shape)
-        return
-    with np.errstate(all="ignore"):
-        values = _affine(x, stats)
-        if residual is not None:
-            values += residual
-        if passed is not None and passed.size:
-            passed[...] = np.packbits(values.reshape(*passed.shape, -1) > 0, 2, "little")[..., 0]
-        y[...] = np.maximum(values, 0, out=values) if relu else values
+    else:
+        cpu.normalize(x, stats, residual, y, passed, relu)
 
 
 @cheap
@@ -148,28 +129,15 @@ def backward(
         macros = (more is not None, mask, kept is not None)
         kernel, grid, block, nbytes = _plan("backward_sums", *problem, stats.dtype, *macros)
         parts = ctx.workspace_address(nbytes)
-        numbers = (rows, _row_step(grad), _row_step(more), channels)
+        numbers = (rows, row_step(grad), row_step(more), channels)
         kernel(ctx, grid, block, grad, more, x, stats, passed, kept, parts, *numbers)
         kind = _parameter_dtype(weight_grad, bias_grad, stats)
         kernel = _plan("backward_input", *problem, kind, mask_of_g)[0]
         arrays = (g, x, stats, parts, dx, weight_grad, bias_grad)
-        kernel(ctx, grid, block, *arrays, rows, _row_step(g), channels, grid[1], weight_of_rows)
-        return
-    with np.errstate(all="ignore"):
-        wide = grad.astype(stats.dtype, copy=False)
-        wide = _masked(wide if more is None else wide + more, x, stats, passed, mask)
-        mean, inverse_std, scale, _ = stats
-        values = x - mean
-        total, moment = _column_sums(wide), np.einsum("rc,rc->c", wide, values)
-        results = ((kept, wide), (weight_grad, moment * inverse_std), (bias_grad, total))
-        for target, result in results:
-            if target is not None:
-                target[...] = result
-        if dx is not None:
-            share = -scale * weight_of_rows
-            values *= share * moment * inverse_std**2
-            values += share * total
-            dx[...] = wide * scale + values if weight_of_rows else wide * scale
+        kernel(ctx, grid, block, *arrays, rows, row_step(g), channels, grid[1], weight_of_rows)
+    else:
+        outputs = (kept, weight_grad, bias_grad, dx)
+        cpu.backward(grad, more, x, stats, passed, *outputs, mask, mask_of_g, weight_of_rows)
 
 
 @lru_cache(maxsize=4096)
@@ -188,36 +156,3 @@ def _parameter_dtype(*candidates: Any) -> Any:
         if array is not None:
             return array.dtype
     return None
-
-
-def _row_step(matrix: Any) -> int:
-    return 0 if matrix is None else int(matrix.strides[0] // matrix.itemsize)
-
-
-def _column_sums(matrix: Any) -> Any:
-    return np.ones(len(matrix), matrix.dtype) @ matrix
-
-
-def _write_stats(stats: Any, mean: Any, variance: Any, weight: Any, bias: Any, eps: float) -> None:
-    stats[0] = mean
-    stats[1] = 1 / np.sqrt(variance + eps)
-    stats[2] = stats[1] if weight is None else stats[1] * weight
-    stats[3] = 0 if bias is None else bias
-
-
-def _affine(x: Any, stats: Any) -> Any:
-    values = x - stats[0]
-    values *= stats[2]
-    values += stats[3]
-    return values
-
-
-def _masked(g: Any, x: Any, stats: Any, passed: Any, mask: int) -> Any:
-    if mask == NO_MASK or not g.size:
-        return g
-    if mask == RECOMPUTED:
-        positive = _affine(x, stats) > 0
-    else:
-        width = x.size // passed.size
-        positive = np.unpackbits(passed[..., None], 2, width, "little").reshape(x.shape)
-    return np.where(positive, g, g.dtype.type(0))

@@ -5,9 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..dtypes import widened
+from .cpu import columns as cpu
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 # As in columns.cuh.
@@ -39,15 +37,11 @@ def tiling(processors: int, dtype: Any, aligned: bool, rows: int, *channels: int
 
 def sum_rows(ctx: Any, grad: Any, relu_output: Any, masked: Any, totals: Any) -> None:
     """With `relu_output`, only what passes that ReLU is summed, and is also stored in `masked`."""
+    if not ctx.on_cuda:
+        cpu.sum_rows(grad, relu_output, masked, totals)
+        return
     channels = grad.shape[-1]
     rows = grad.size // max(channels, 1)
-    if not ctx.on_cuda:
-        if relu_output is not None:
-            masked[...] = grad = np.where(relu_output > 0, grad, grad.dtype.type(0))
-        matrix = grad.reshape(rows, channels).astype(widened(grad.dtype), copy=False)
-        # As a product it is many times as fast as `sum` when the rows are short.
-        totals[...] = np.ones(rows, matrix.dtype) @ matrix
-        return
     stream = ctx._launch_stream
     aligned = is_aligned(grad, relu_output, masked)
     width, grid, block, part_bytes = tiling(stream.processors, grad.dtype, aligned, rows, channels)

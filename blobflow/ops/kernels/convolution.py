@@ -1,4 +1,4 @@
-"""Convolution on channels-last arrays: cuDNN where it has a plan, and otherwise im2col."""
+"""Convolution on channels-last arrays. On CUDA: cuDNN where it has a plan, and else im2col."""
 
 from __future__ import annotations
 
@@ -7,37 +7,47 @@ from typing import Any
 
 from . import elementwise, libraries, products
 from .conv_spec import ConvSpec
+from .cpu import convolution as cpu
 from .portable import im2col
 
 
 def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
-    if ctx.on_cuda and bias is not None and libraries.conv.forward(ctx, x, w, y, spec, bias, relu):
+    if not ctx.on_cuda:
+        cpu.forward(x, w, bias, y, spec, relu)
         return
-    if not (ctx.on_cuda and libraries.conv.forward(ctx, x, w, y, spec)):
+    if bias is not None and libraries.conv.forward(ctx, x, w, y, spec, bias, relu):
+        return
+    if not libraries.conv.forward(ctx, x, w, y, spec):
         im2col.forward(ctx.xp, _gemm(ctx, spec), x, w, y, spec)
     if bias is not None or relu:
         products.finish(ctx, y, bias, relu)
 
 
 def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
-    if not (ctx.on_cuda and libraries.conv.data_gradient(ctx, dy, w, dx, spec)):
+    if not ctx.on_cuda:
+        cpu.data_gradient(dy, w, None, dx, spec)
+    elif not libraries.conv.data_gradient(ctx, dy, w, dx, spec):
         im2col.data_gradient(ctx.xp, _gemm(ctx, spec), dy, w, dx, spec)
 
 
 def transposed(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec) -> None:
+    if not ctx.on_cuda:
+        cpu.data_gradient(x, w, bias, y, spec)
+        return
     data_gradient(ctx, x, w, y, spec)
     products.finish(ctx, y, bias, False)
 
 
 def filter_gradient(ctx: Any, dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
     """`dw` may be wider than the others."""
-    if ctx.on_cuda:
-        narrow = dw if dw.dtype == x.dtype else ctx._spare(dw.shape, x.dtype)
-        if libraries.conv.filter_gradient(ctx, dy, x, narrow, spec):
-            if narrow is not dw:
-                elementwise.copy(ctx, narrow, dw)
-            return
-    im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, dw, spec)
+    if not ctx.on_cuda:
+        cpu.filter_gradient(dy, x, dw, spec)
+        return
+    narrow = dw if dw.dtype == x.dtype else ctx._spare(dw.shape, x.dtype)
+    if not libraries.conv.filter_gradient(ctx, dy, x, narrow, spec):
+        im2col.filter_gradient(ctx.xp, _gemm(ctx, spec), dy, x, dw, spec)
+    elif narrow is not dw:
+        elementwise.copy(ctx, narrow, dw)
 
 
 def _gemm(ctx: Any, spec: ConvSpec) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import widened
+from .cpu.elementwise import LEAST_TO_SPLIT, in_chunks
 from .cuda import pointwise
 
 
@@ -24,8 +26,12 @@ class Formula:
         *operands, out, computed = arguments
         if ctx.on_cuda:
             pointwise.run(ctx, self.cuda, operands, out, computed)
-            return
-        computed = widened(computed)
+        elif out.size < LEAST_TO_SPLIT:
+            self._on_host(widened(computed), operands, out)
+        else:
+            in_chunks(partial(self._on_host, widened(computed)), operands, out)
+
+    def _on_host(self, computed: Any, operands: Sequence[Any], out: Any) -> None:
         # A GPU gives inf and NaN without a word, and a warning from a worker names no useful line.
         with np.errstate(all="ignore"):
             values = [np.asarray(operand, computed) for operand in operands]
@@ -39,6 +45,12 @@ def copy(ctx: Any, source: Any, target: Any) -> None:
     """Broadcasts and converts an array or a number."""
     if ctx.on_cuda:
         pointwise.run(ctx, "a", (source,), target, getattr(source, "dtype", target.dtype))
+    elif target.size < LEAST_TO_SPLIT:
+        _copy_on_host((source,), target)
     else:
-        with np.errstate(all="ignore"):
-            np.copyto(target, np.asarray(source), "unsafe")
+        in_chunks(_copy_on_host, (source,), target)
+
+
+def _copy_on_host(sources: Sequence[Any], target: Any) -> None:
+    with np.errstate(all="ignore"):
+        np.copyto(target, np.asarray(sources[0]), "unsafe")

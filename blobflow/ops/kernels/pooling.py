@@ -1,13 +1,13 @@
-"""Pooling on channels-last arrays: our CUDA kernels, or the portable ones."""
+"""Pooling on channels-last arrays: our CUDA kernels, or those of the CPU."""
 
 from __future__ import annotations
 
 from functools import lru_cache
 from typing import Any
 
+from .cpu import pooling as cpu
 from .cuda.kernel import Kernel, ceil_div, is_aligned, load, vector_width
-from .portable import pooling
-from .portable.pooling import PoolSpec
+from .pool_spec import PoolSpec
 
 THREADS = 256
 
@@ -16,14 +16,14 @@ def max_forward(ctx: Any, x: Any, y: Any, taps: Any, spec: PoolSpec) -> None:
     if ctx.on_cuda:
         _launch(ctx, "max_forward", (x, y, taps), x, y, y.size, taps.dtype, spec)
     else:
-        pooling.max_forward(ctx.xp, x, y, taps, spec)
+        cpu.max_forward(x, y, taps, spec)
 
 
 def max_backward(ctx: Any, dy: Any, taps: Any, dx: Any, spec: PoolSpec) -> None:
     if ctx.on_cuda:
         _launch(ctx, "max_backward", (dy, taps, dx), dx, dy, dx.size, taps.dtype, spec)
     else:
-        pooling.max_backward(ctx.xp, dy, taps, dx, spec)
+        cpu.max_backward(dy, taps, dx, spec)
 
 
 def avg_forward(
@@ -32,7 +32,7 @@ def avg_forward(
     if ctx.on_cuda:
         _launch(ctx, "avg_forward", (x, y), x, y, y.size, None, spec, count_padding, divisor or 0)
     else:
-        pooling.avg_forward(ctx.xp, x, y, spec, count_padding, divisor)
+        cpu.average(x, y, spec, count_padding, divisor, False)
 
 
 def avg_backward(
@@ -42,12 +42,12 @@ def avg_backward(
         counting = (count_padding, divisor or 0)
         _launch(ctx, "avg_backward", (dy, dx), dx, dy, dx.size, None, spec, *counting)
     else:
-        pooling.avg_backward(ctx.xp, dy, dx, spec, count_padding, divisor)
+        cpu.average(dy, dx, spec, count_padding, divisor, True)
 
 
 def adaptive_avg_forward(ctx: Any, x: Any, y: Any) -> None:
     if not ctx.on_cuda:
-        pooling.adaptive_avg_forward(ctx.xp, x, y)
+        cpu.adaptive_average(x, y, False)
     elif y.size:
         area = x.size // y.size
         parts = 1 if area < 16 else 8 if area < 512 else 64
@@ -56,7 +56,7 @@ def adaptive_avg_forward(ctx: Any, x: Any, y: Any) -> None:
 
 def adaptive_avg_backward(ctx: Any, dy: Any, dx: Any) -> None:
     if not ctx.on_cuda:
-        pooling.adaptive_avg_backward(ctx.xp, dy, dx)
+        cpu.adaptive_average(dy, dx, True)
     elif dx.size:
         _launch_adaptive(ctx, "adaptive_backward", (dy, dx), dx, dy, 1)
 

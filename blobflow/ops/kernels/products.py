@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import FLOATS, widened
+from ..dtypes import FLOATS
 from . import elementwise, libraries
+from .cpu import products as cpu
 from .cuda.kernel import ceil_div, load
 
 _BIAS = elementwise.Formula(np.add, "a + b")
@@ -23,17 +24,7 @@ def gemm(
     `a` and `b` have one dtype and the batch shape of `out`, which may be wider than they.
     """
     if not ctx.on_cuda:
-        computed = widened(a.dtype)
-        a, b = a.astype(computed, copy=False), b.astype(computed, copy=False)
-        with np.errstate(all="ignore"):
-            if beta:
-                out[...] = alpha * (a @ b) + beta * out.astype(computed, copy=False)
-            elif alpha != 1:
-                out[...] = alpha * (a @ b)
-            elif out.dtype == computed:
-                np.matmul(a, b, out=out)
-            else:
-                out[...] = a @ b
+        cpu.gemm(a, b, out, alpha, beta)
     elif a.dtype in FLOATS:
         libraries.blas.gemm(ctx, a, b, out, alpha=alpha, beta=beta, tf32=tf32)
     else:
@@ -44,19 +35,12 @@ def linear(ctx: Any, x: Any, weight: Any, bias: Any, out: Any, relu: bool, tf32:
     if ctx.on_cuda:
         libraries.blas.linear(ctx, x, weight, bias, out, relu=relu, tf32=tf32)
     else:
-        gemm(ctx, x, weight.T, out)
-        finish(ctx, out, bias, relu)
+        cpu.gemm(x, weight.T, out, bias=bias, relu=relu)
 
 
 def finish(ctx: Any, out: Any, bias: Any, relu: bool) -> None:
     """Add a bias along the last dimension and apply ReLU, in place."""
-    if not ctx.on_cuda and widened(out.dtype) == out.dtype:
-        if bias is not None:
-            with np.errstate(all="ignore"):
-                np.add(out, bias, out=out)
-        if relu:
-            np.maximum(out, 0, out=out)
-    elif bias is not None:
+    if bias is not None:
         (_BIAS_RELU if relu else _BIAS)(ctx, out, bias, out, out.dtype)
     elif relu:
         _RELU(ctx, out, out, out.dtype)

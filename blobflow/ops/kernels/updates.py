@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ..dtypes import widened
+from .cpu import updates as cpu
 from .cuda.addresses import addresses_of
 from .cuda.kernel import ceil_div, load
 
@@ -28,45 +25,9 @@ def run(ctx: Any, settings: Any, *arguments: Any) -> None:
     grads, updated = arrays[:count], arrays[count:]
     if ctx.on_cuda:
         _on_cuda(ctx, rule, settings, grads, updated)
-        return
-    with np.errstate(all="ignore"):
-        for index, grad in enumerate(grads):
-            weight, first, second, steps, narrow = updated[index * UPDATED : (index + 1) * UPDATED]
-            if steps is not None:
-                steps += 1
-            wide = weight.astype(widened(weight.dtype), copy=False)
-            grad = grad.astype(wide.dtype, copy=False)
-            _RULES[rule](wide, grad, first, second, steps, *settings.tolist())
-            for copy in (weight, narrow):
-                if copy is not None and copy is not wide:
-                    copy[...] = wide
-
-
-def _sgd(weight: Any, grad: Any, velocity: Any, _: None, steps: Any, *settings: float) -> None:
-    lr, momentum, dampening, decay, nesterov = settings
-    if decay:
-        grad = grad + decay * weight
-    if velocity is not None:
-        velocity *= momentum
-        velocity += (1 - dampening) * grad if steps is not None and steps > 1 else grad
-        grad = grad + momentum * velocity if nesterov else velocity
-    weight -= lr * grad
-
-
-def _adam(weight: Any, grad: Any, mean: Any, square: Any, steps: Any, *settings: float) -> None:
-    lr, beta1, beta2, eps, decay, decoupled_decay = settings
-    if decay:
-        grad = grad + decay * weight
-    if decoupled_decay:
-        weight *= 1 - lr * decoupled_decay
-    mean += (1 - beta1) * (grad - mean)
-    square *= beta2
-    square += (1 - beta2) * grad * grad
-    spread = np.sqrt(square) / math.sqrt(1 - beta2 ** int(steps)) + eps
-    weight -= lr / (1 - beta1 ** int(steps)) * mean / spread
-
-
-_RULES = {"sgd": _sgd, "adam": _adam}
+    else:
+        by_parameter = [updated[at : at + UPDATED] for at in range(0, len(updated), UPDATED)]
+        cpu.run(rule, settings.tolist(), grads, by_parameter)
 
 
 def _on_cuda(ctx: Any, rule: str, settings: Any, grads: Sequence[Any], updated: Any) -> None:

@@ -1,1 +1,1 @@
-"""Kernels written against `xp`: the CPU route, and that of a GPU where nothing faster exists."""
+"""Kernels written against `xp`: the route of a GPU where nothing faster exists."""

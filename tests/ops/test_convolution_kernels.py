@@ -1,5 +1,7 @@
-"""The im2col kernels against PyTorch in float64."""
+"""The CPU's convolution kernels, and CUDA's fallback run by NumPy, against PyTorch in float64."""
 
+from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import ml_dtypes
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 from blobflow.ops.kernels.conv_spec import ConvSpec
+from blobflow.ops.kernels.cpu import convolution, native
 from blobflow.ops.kernels.portable import im2col
 
 torch = pytest.importorskip("torch")
@@ -40,6 +43,12 @@ CASES = {
     "depthwise multiplier": Case((2, 7, 8, 3), 6, (2, 3), (2, 1), (0, 2), (2, 1), groups=3),
     "many chunks": Case((23, 16, 16, 48), 3, (3, 3), padding=(1, 1)),
     "many depthwise chunks": Case((7, 16, 16, 96), 96, (3, 3), padding=(1, 1), groups=96),
+    "ragged blocks": Case((3, 13, 11, 41), 139, (3, 3), padding=(1, 1)),
+    "ragged blocks strided": Case((5, 15, 17, 133), 37, (3, 2), (2, 3), (2, 1), (2, 1)),
+    "few channels in parts": Case((9, 37, 35, 3), 35, (5, 5), padding=(2, 2)),
+    "wide groups": Case((3, 9, 10, 57), 69, (3, 3), padding=(1, 0), groups=3),
+    "ragged depthwise": Case((3, 19, 17, 87), 87, (5, 3), (2, 1), (2, 1), groups=87),
+    "all padding": Case((2, 1, 1, 3), 4, (1, 1), (3, 3), (2, 2)),
     "empty": Case((0, 5, 5, 2), 3, (3, 3), padding=(1, 1)),
     "empty depthwise": Case((0, 5, 5, 2), 2, (3, 3), groups=2),
 }
@@ -53,6 +62,21 @@ def gemm(a, b, out):
     np.matmul(a, b, out=out)
 
 
+@pytest.fixture(params=["im2col", *native.INSTRUCTION_SETS])
+def kernels(request):
+    if request.param == "im2col":
+        names = ("forward", "data_gradient", "filter_gradient")
+        yield SimpleNamespace(**{name: partial(getattr(im2col, name), np, gemm) for name in names})
+        return
+    native.use(request.param)
+    yield SimpleNamespace(
+        forward=lambda x, w, y, spec: convolution.forward(x, w, None, y, spec, False),
+        data_gradient=lambda dy, w, dx, spec: convolution.data_gradient(dy, w, None, dx, spec),
+        filter_gradient=convolution.filter_gradient,
+    )
+    native.use(native.INSTRUCTION_SETS[0])
+
+
 def to_torch(array):
     return torch.tensor(array.astype(np.float64)).permute(0, 3, 1, 2).contiguous()
 
@@ -61,7 +85,7 @@ def from_torch(tensor):
     return tensor.detach().permute(0, 2, 3, 1).numpy()
 
 
-def assert_matches_torch(case, dtype=np.float64, tolerance=1e-12):
+def assert_matches_torch(kernels, case, dtype=np.float64, tolerance=1e-12):
     rng = np.random.default_rng(0)
     x = rng.normal(size=case.x).astype(dtype)
     w = rng.normal(size=(case.filters, *case.kernel, case.x[3] // case.groups)).astype(dtype)
@@ -73,9 +97,9 @@ def assert_matches_torch(case, dtype=np.float64, tolerance=1e-12):
     y, dx, dw = (np.full_like(array, np.nan) for array in (dy, x, w))
     for array in (x, w, dy):
         array.flags.writeable = False
-    im2col.forward(np, gemm, x, w, y, case.spec)
-    im2col.data_gradient(np, gemm, dy, w, dx, case.spec)
-    im2col.filter_gradient(np, gemm, dy, x, dw, case.spec)
+    kernels.forward(x, w, y, case.spec)
+    kernels.data_gradient(dy, w, dx, case.spec)
+    kernels.filter_gradient(dy, x, dw, case.spec)
 
     for actual, tensor in ((y, torch_y), (dx, torch_x.grad), (dw, torch_w.grad)):
         np.testing.assert_allclose(
@@ -88,11 +112,11 @@ def assert_matches_torch(case, dtype=np.float64, tolerance=1e-12):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(name):
-    assert_matches_torch(CASES[name])
+def test_values_and_gradients(kernels, name):
+    assert_matches_torch(kernels, CASES[name])
 
 
-def test_generated_shapes():
+def test_generated_shapes(kernels):
     rng = np.random.default_rng(1)
     for _ in range(200):
         kernel, stride, dilation = rng.integers(1, 4, (3, 2))
@@ -101,16 +125,18 @@ def test_generated_shapes():
         batch, groups, channels, filters = rng.integers(1, 4, 4).tolist()
         pairs = (tuple(pair.tolist()) for pair in (kernel, stride, padding, dilation))
         shape = (batch, *size.tolist(), groups * channels)
-        assert_matches_torch(Case(shape, groups * filters, *pairs, groups))
+        assert_matches_torch(kernels, Case(shape, groups * filters, *pairs, groups))
 
 
-@pytest.mark.parametrize("name", ["many chunks", "pointwise", "grouped", "depthwise multiplier"])
+@pytest.mark.parametrize(
+    "name", ["ragged blocks", "pointwise", "wide groups", "depthwise multiplier"]
+)
 @pytest.mark.parametrize(
     ("dtype", "one_rounding"),
     [(np.float32, 1e-5), (np.float16, 2**-11), (ml_dtypes.bfloat16, 2**-8)],
 )
-def test_narrow_types_accumulate_in_float32(name, dtype, one_rounding):
-    assert_matches_torch(CASES[name], dtype, one_rounding)
+def test_narrow_types_accumulate_in_float32(kernels, name, dtype, one_rounding):
+    assert_matches_torch(kernels, CASES[name], dtype, one_rounding)
 
 
 @pytest.mark.parametrize(
@@ -122,18 +148,18 @@ def test_narrow_types_accumulate_in_float32(name, dtype, one_rounding):
         (Case((2, 3, 4, 4), 4, (3, 3), (2, 2), (2, 1), groups=4), (1, 1)),
     ],
 )
-def test_data_gradient_is_transposed_convolution(case, output_padding):
+def test_data_gradient_is_transposed_convolution(kernels, case, output_padding):
     rng = np.random.default_rng(2)
     x = rng.normal(size=case.x)
     w = rng.normal(size=(case.x[3], *case.kernel, case.filters // case.groups))
     settings = (case.stride, case.padding, output_padding, case.groups, case.dilation)
     expected = from_torch(torch.conv_transpose2d(to_torch(x), to_torch(w), None, *settings))
     y = np.full(expected.shape, np.nan)
-    im2col.data_gradient(np, gemm, x, w, y, case.spec)
+    kernels.data_gradient(x, w, y, case.spec)
     np.testing.assert_allclose(y, expected, atol=1e-12)
 
 
-def test_an_output_too_large_for_the_input_is_refused():
+def test_im2col_refuses_an_output_too_large_for_the_input():
     x, w, y = np.ones((1, 4, 4, 1)), np.ones((1, 3, 3, 1)), np.ones((1, 3, 2, 1))
     with pytest.raises(ValueError, match=r"\(3, 2\) does not fit"):
         im2col.forward(np, gemm, x, w, y, Case(x.shape, 1, (3, 3)).spec)

@@ -1,0 +1,25 @@
+"""Sums over everything but the last dimension of contiguous arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from . import native
+from .calling import chunks_for, through_float32
+
+
+@through_float32
+def sum_rows(grad: Any, relu_output: Any, masked: Any, totals: Any) -> None:
+    column_sums("sum_rows", grad, relu_output, masked, out=totals)
+
+
+def column_sums(kernel: str, x: Any, *arguments: Any, out: Any) -> None:
+    """Run a kernel that sums the rows of each chunk, and add up the chunks in their order."""
+    channels = x.shape[-1]
+    rows = x.size // max(channels, 1)
+    parts = np.zeros((max(1, min(chunks_for(x.size), rows // 8)), *out.shape), x.dtype)
+    native.run(kernel, len(parts), x, *arguments, parts, rows, channels)
+    with np.errstate(all="ignore"):
+        np.add.reduce(parts, 0, out=out)

@@ -1,0 +1,99 @@
+"""Plans products whose indices each span several strided dimensions: see loops/contraction.hpp."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..cuda.kernel import ceil_div
+from . import native
+
+# As in contraction.hpp. A block's width is a multiple of the widest panel.
+TILE_ROWS, MOST_COLUMNS, WIDEST_PANEL = 6, 128, 32
+# Blocks shrink until there are this many chunks, or until a chunk has too few multiplications.
+WANTED_CHUNKS, LEAST_WORK = 32, 3 << 20
+# Each chunk packs its own panels, which takes about as long as multiplying eight rows with them.
+MOST_ROWS, ENOUGH_ROWS = 1536, 256
+# A part of the depth writes a whole result of its own, which has to be added up afterwards.
+LEAST_PART = 768
+
+# The size of a dimension, and its steps in the two arrays that have it. Steps count elements.
+Dimension = tuple[int, int, int]
+
+
+class Contraction(NamedTuple):
+    words: Any
+    chunks: int
+    parts: int  # of the depth
+
+    def call(self, a: Any, b: Any, bias: Any, out: Any, relu: bool) -> tuple[Any, ...]:
+        """For `native.run_together`, if the depth is in one part."""
+        return "contract", self.chunks, a, b, bias, out, relu, self.words
+
+    def run(self, a: Any, b: Any, out: Any, bias: Any = None, relu: bool = False) -> None:
+        if self.parts == 1:
+            native.run(*self.call(a, b, bias, out, relu))
+            return
+        parts = np.empty((self.parts, *out.shape), out.dtype)
+        native.run(*self.call(a, b, None, parts, False))
+        with np.errstate(all="ignore"):
+            np.add.reduce(parts, 0, out=out)
+
+
+def plan(
+    rows: Sequence[Dimension],
+    columns: Sequence[Dimension],
+    depth: Sequence[Dimension],
+    groups: tuple[int, int, int, int] = (1, 0, 0, 0),
+    starts: Sequence[int] = (0, 0, 0),
+    divisible: bool = False,
+) -> Contraction:
+    """`rows` are in a and out, `columns` in b and out, `depth` in a and b: outermost first.
+
+    `groups` are a count of independent products and their steps in a, b and out, and `starts` the
+    offsets of the first. The depth is `divisible` if out is contiguous and gets no bias or ReLU.
+    """
+    height, width, length = (prod(size for size, _, _ in axis) for axis in (rows, columns, depth))
+    size = groups[0] * height * width
+    blocks = _blocks(groups[0], height, width, length, divisible) if size else (1, 1, length + 1)
+    words = [
+        word
+        for axis, block in zip((rows, columns, depth), blocks, strict=True)
+        for word in _axis(axis, block)
+    ]
+    parts = max(1, ceil_div(length, blocks[2]))
+    chunks = groups[0] * ceil_div(height, blocks[0]) * ceil_div(width, blocks[1]) * parts
+    return Contraction(np.array([*words, *starts, *groups, size], np.int64), chunks, parts)
+
+
+def _blocks(groups: int, height: int, width: int, length: int, divisible: bool) -> tuple[int, ...]:
+    work = groups * height * width * max(length, 16)
+    wanted = ceil_div(max(1, min(WANTED_CHUNKS, work // LEAST_WORK)), groups)
+    across = ceil_div(width, MOST_COLUMNS)
+    down = max(ceil_div(height, MOST_ROWS), min(ceil_div(wanted, across), height // ENOUGH_ROWS))
+    parts = max(1, min(ceil_div(wanted, across * down), length // LEAST_PART)) if divisible else 1
+    across = max(across, ceil_div(wanted, down * parts))
+    return (
+        _round_up(ceil_div(height, down), TILE_ROWS),
+        _round_up(ceil_div(width, across), WIDEST_PANEL),
+        max(1, ceil_div(length, parts)),
+    )
+
+
+def _axis(dimensions: Sequence[Dimension], block: int) -> list[int]:
+    """The words of an `Axis`. Dimensions that continue one another are merged."""
+    merged: list[Dimension] = []
+    for size, first, second in dimensions:
+        if merged and merged[-1][1:] == (size * first, size * second):
+            size *= merged.pop()[0]
+        if size != 1:
+            merged.append((size, first, second))
+    sizes, firsts, seconds = zip(*[(1, 0, 0)] * (3 - len(merged)), *merged, strict=True)
+    return [prod(sizes), block, *sizes, *firsts, *seconds]
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return ceil_div(number, multiple) * multiple

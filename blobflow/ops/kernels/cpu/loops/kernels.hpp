@@ -1,0 +1,17 @@
+// Included once for each instruction set, in a namespace that has VECTOR_BYTES and TILE_VECTORS.
+
+#include "vectors.hpp"
+// The rest need only that one.
+#include "columns.hpp"
+#include "contraction.hpp"
+#include "updates.hpp"
+#include "windows.hpp"
+
+constexpr Kernel KERNELS[] = {
+    KERNEL(sum_rows),       KERNEL(centred_squares), KERNEL(normalize),
+    KERNEL(backward_sums),  KERNEL(backward_input),  KERNEL(contract),
+    KERNEL(sgd),            KERNEL(adam),            KERNEL(frame),
+    KERNEL(max_forward),    KERNEL(max_backward),    KERNEL(average),
+    KERNEL(depthwise),      KERNEL(depthwise_filter_gradient),
+    {},
+};
