@@ -1,6 +1,7 @@
 """The Loaders of `blobflow train`, which give this rank its part of each batch."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import blobflow as bf
@@ -11,6 +12,8 @@ from blobflow.cli.job import Job
 from blobflow.cli.resuming import Flags
 
 _SIDE_PER_SHIFT = 8  # as with the usual 4 pixels of CIFAR's 32
+# Steps on small batches are short, so the loop must be more of them ahead to keep the device busy.
+_SMALL_BATCH_VALUES, _DEEP_PREFETCH, _PREFETCH = 1 << 18, 16, 4
 
 
 def check_augmentable(split: Split) -> None:
@@ -28,6 +31,7 @@ def loading(
 ) -> Iterator[train.Loader]:
     """Training takes full batches only, so every step has one shape."""
     padding = min(split.images.shape[2:]) // _SIDE_PER_SHIFT
+    is_small = flags.batch_size * math.prod(split.images.shape[1:]) <= _SMALL_BATCH_VALUES
     loader = train.Loader(
         split,
         flags.batch_size,
@@ -36,6 +40,7 @@ def loading(
         device=device,
         seed=flags.seed,
         batch_transform=train.CropFlip(padding) if training and flags.augment else None,
+        prefetch=_DEEP_PREFETCH if is_small else _PREFETCH,
         rank=job.rank,
         world_size=job.size,
     )
