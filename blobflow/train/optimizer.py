@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -29,7 +29,6 @@ class Group(dict[str, Any]):
     def __init__(self, kind: type[Optimizer], entries: dict[str, Any]) -> None:
         super().__init__(entries)
         self.kind = kind
-        self.params: list[Tensor] = entries["params"]
         self.numbers = kind._numbers(entries)
         self.state_names = kind._state_names(entries)
         self.on_device: dict[Device, Tensor] = {}
@@ -65,6 +64,10 @@ class Group(dict[str, Any]):
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
             self[key] = value
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc, override]
+        self.update(other)  # dict's own would go round `__setitem__`
+        return self
 
     def settings(self, device: Device) -> Tensor:
         if device not in self.on_device:
@@ -141,7 +144,7 @@ class Optimizer:
 
     def _outline(self) -> list[Any]:
         """What decides which tasks `step` submits."""
-        return [(group.state_names, len(group.params)) for group in self.param_groups]
+        return [(group.state_names, *map(id, group["params"])) for group in self.param_groups]
 
     def _parameters(self) -> Iterator[Tensor]:
         return (param for group in self.param_groups for param in group["params"])
