@@ -31,7 +31,8 @@ def steps(F, x):
 CASES = [
     *each("exp expm1 square sin cos", normal("n", "m"), smallest=0),
     *each("log log1p log2 log10 sqrt rsqrt reciprocal tan", between(0.25, 1.25, "n")),
-    *each("maximum minimum", distinct("n", 1), between(1.1, 1.11, "m")),
+    # The second lies between two values of `distinct`: each side wins somewhere, and none ties.
+    *each("maximum minimum", distinct("n", 1), between(-0.02, 0.02, "m")),
     case("tanh and sigmoid methods", lambda F, a: (a.tanh(), (a * 9).sigmoid()), normal("n")),
     case("abs", lambda F, a: abs(a), distinct("n", "m")),
     case("steps", steps, distinct("n", 4)),
@@ -75,5 +76,5 @@ CASES = [
         *(normal(30), normal(30), normal(30)),
         narrow=False,
     ),
-    case("in-place methods", changed, distinct("n", 4), normal(4), flags("n", 4)),
+    case("in-place methods", changed, distinct("n", 20), normal(20), flags("n", 20)),
 ]

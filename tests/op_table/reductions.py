@@ -10,7 +10,7 @@ CASES = [
     case("amax ties", lambda F, a: a.expand(3, -1).amax(0), normal(1, "n")),
     case("max with indices", lambda F, a: (*a.max(1), *a.min(0, True)), distinct("n", "m", 2)),
     case("max 0-d", lambda F, a: (*a.max(0), a.min()), normal()),
-    case("max of two", lambda F, a, b: F.max(a, b), distinct("n"), between(1.1, 1.11, 1)),
+    case("max of two", lambda F, a, b: F.max(a, b), distinct("n"), between(-0.02, 0.02, 1)),
     case(
         "argmax", lambda F, a: (a.argmax(), a.argmin(1), a.argmax(0, True)), integers(4, "n", "m")
     ),
