@@ -1,6 +1,5 @@
 """Where the time and the memory of a run went."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from itertools import accumulate
@@ -13,13 +12,7 @@ from .paths import longest_chain
 from .records import Run, TaskRecord
 from .stages import stage_uses
 from .summary import Cost, LaneUse, Summary
-
-__all__ = ["Summary", "critical_path", "memory_curve", "natural_order", "summarize"]
-
-
-def critical_path(run: Run, edges: Edges) -> list[int]:
-    """The ids, in order, of the chain of dependent tasks whose durations have the largest sum."""
-    return longest_chain(run, edges).tasks
+from .text import natural_order
 
 
 def memory_curve(run: Run) -> dict[str, list[tuple[float, int]]]:
@@ -69,11 +62,6 @@ def summarize(run: Run, edges: Edges) -> Summary:
         advice=tuple(advise(run, edges)),
         stages=stage_uses(tasks),
     )
-
-
-def natural_order(names: tuple[str, ...]) -> list[str]:
-    """A sort key that puts "worker 2" before "worker 10"."""
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), name) for name in names]
 
 
 def _last_event(task: TaskRecord) -> float:

@@ -15,7 +15,7 @@ from ..devices.arguments import as_count
 from ..devices.put_off import submit_all_put_off
 from ..devices.storage import next_serial
 from ..scheduler import waiting
-from ..scheduler.errors import DeviceUnavailableError, UsageError
+from ..scheduler.errors import DeviceUnavailableError
 from ..scheduler.origins import locate
 from ..scheduler.passes import InPass
 from ..scheduler.terms import READ
@@ -33,8 +33,6 @@ class Collector:
         self._run: Run | None = None
 
     def start(self) -> None:
-        if self._start is not None:
-            raise UsageError("a trace records once; make another with bf.trace()")
         submit_all_put_off()
         self._start, self._first_serial = time.perf_counter(), next_serial()
         tracing.sinks.append(self._sink)
@@ -50,8 +48,7 @@ class Collector:
         """Waits up to `timeout` for the traced tasks. Those still unfinished are "pending"."""
         if self._run is not None:
             return self._run
-        if self._start is None:
-            raise UsageError("the trace has not started; use `with bf.trace() as t:`")
+        assert self._start is not None
         # A task that was refused, as by a closed device, never got its id.
         records = sorted((r for r in self._sink.records[:] if r.id), key=lambda record: record.id)
         pending = [task for record in records if (task := record.task) is not None]

@@ -4,12 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .dependencies import Edges
 from .records import Run
 
 
 class Chain(NamedTuple):
     seconds: float
     tasks: list[int]
+
+
+def critical_path(run: Run, edges: Edges) -> list[int]:
+    """The ids, in order, of the chain of dependent tasks whose durations have the largest sum."""
+    return longest_chain(run, edges).tasks
 
 
 def longest_chain(run: Run, edges: Iterable[tuple[int, int]]) -> Chain:

@@ -32,15 +32,15 @@ def save(run: Run, edges: Edges, path: Path) -> None:
 def _export(run: Run, edges: Edges, extension: str) -> str:
     # Imported here, so that `import blobflow` loads no format's library.
     if extension == ".json":
-        from .json_file import to_json
+        from .formats.json_file import to_json
 
         return to_json(run, edges)
     if extension == ".dot":
-        from .dot import to_dot
+        from .formats.dot import to_dot
 
         return to_dot(run, edges)
     if extension == ".graphml":
-        from .graphml import to_graphml
+        from .formats.graphml import to_graphml
 
         return to_graphml(run, edges)
     from .viewer import render

@@ -15,12 +15,12 @@ class StageUse(NamedTuple):
     idle: float  # while a step was under way
 
 
-def is_stage_work(task: TaskRecord) -> bool:
+def _is_stage_work(task: TaskRecord) -> bool:
     return task.stage is not None and task.phase != "receive"
 
 
 def stage_uses(tasks: Iterable[TaskRecord]) -> tuple[StageUse, ...]:
-    work = list(filter(is_stage_work, tasks))
+    work = list(filter(_is_stage_work, tasks))
     wall = covered(_steps(work))
     by_stage: defaultdict[int, list[TaskRecord]] = defaultdict(list)
     for task in work:

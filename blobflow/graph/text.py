@@ -44,5 +44,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def natural_order(names: tuple[str, ...]) -> list[str]:
+    """A sort key that puts "worker 2" before "worker 10"."""
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(9), name) for name in names]
+
+
 def _three_digits(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:,.0f}"

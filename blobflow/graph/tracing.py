@@ -15,6 +15,7 @@ from . import analysis, saving
 from .advice import Advice, advise
 from .collector import Collector
 from .dependencies import Edges, dependencies
+from .paths import critical_path
 from .records import BlobRecord, Run, TaskRecord
 from .summary import Summary
 from .why import Explanation, explain
@@ -35,7 +36,7 @@ def trace(limit: int = 1_000_000, *, nvtx: bool = False) -> Trace:
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
     """Read a trace that was saved as `.json`. Raises ValueError for any other file."""
-    from .json_file import load
+    from .formats.json_file import load
 
     return Trace(load(Path(path)))
 
@@ -91,7 +92,7 @@ class Trace:
 
     def critical_path(self) -> list[int]:
         """The ids, in order, of the chain of dependent tasks that took longest."""
-        return analysis.critical_path(*self._run_and_edges())
+        return critical_path(*self._run_and_edges())
 
     def summary(self) -> Summary:
         """The figures of the run. Print it for a report."""

@@ -9,7 +9,7 @@ import pytest
 from support.programs import check_random_program
 
 import blobflow as bf
-from blobflow.graph import json_file
+from blobflow.graph.formats import json_file
 
 VERSION_1 = Path(__file__).parent / "data" / "version1.json"
 # What the Trace Event Format asks of each phase that we write.

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 
 from .. import text
-from ..analysis import critical_path, memory_curve, summarize
+from ..analysis import memory_curve, summarize
 from ..dependencies import dependencies
+from ..paths import critical_path
 from ..records import Run
 from ..summary import Summary
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import msgspec
 
+from ..dependencies import Edges
+from ..records import Run
+from ..text import printable
 from .chrome import trace_events
-from .dependencies import Edges
-from .records import Run
-from .text import printable
 
 VERSION = 1  # raise it with any change to the records but a new field that has a default
 _LONGEST_RUN = 1e9  # seconds

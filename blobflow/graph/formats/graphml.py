@@ -3,9 +3,9 @@
 import functools
 from html import escape
 
-from .dependencies import Edges
-from .records import Run
-from .text import printable
+from ..dependencies import Edges
+from ..records import Run
+from ..text import printable
 
 _TEXTS = ("name", "layer", "source", "device", "lane", "kind", "state", "error", "phase")
 _COUNTS = ("stage", "microbatch")

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from .analysis import memory_curve, natural_order
-from .dependencies import Edges
-from .records import Run, TaskRecord
-from .text import printable
+from ..analysis import memory_curve
+from ..dependencies import Edges
+from ..records import Run, TaskRecord
+from ..text import natural_order, printable
 
 _Event = dict[str, Any]
 _NO_LANE = "not run"

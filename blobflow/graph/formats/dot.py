@@ -2,10 +2,10 @@
 
 from itertools import pairwise
 
-from . import text
-from .analysis import critical_path
-from .dependencies import Edges
-from .records import Run
+from .. import text
+from ..dependencies import Edges
+from ..paths import critical_path
+from ..records import Run
 
 _FILLS = {
     "done": "#e8eef7",
