@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from support.tasks import nothing
 
 import blobflow as bf
 from blobflow.testing import explore, steered
@@ -15,10 +16,6 @@ from blobflow.testing.schedules import seeded
 
 def note(log, word, ctx):
     log.append(word)
-
-
-def idle(ctx):
-    pass
 
 
 def race_in(program, **options):
@@ -56,7 +53,7 @@ def test_neither_streams_nor_a_new_blob_hide_an_order(pair):
     def program(dev):
         log, blank = [], dev.blob(1)
         for n in range(70):
-            dev.exec(partial(note, log, n) if n in pair else idle, [blank], name=f"t{n}")
+            dev.exec(partial(note, log, n) if n in pair else nothing, [blank], name=f"t{n}")
         return log
 
     assert pair_in(race_in(program)) == (f"t{pair[1]}", f"t{pair[0]}")
@@ -68,10 +65,10 @@ def test_the_pair_is_found_inside_chains_and_across_a_wait(seed):
         log = []
         left, right = dev.upload([0]), dev.upload([0])
         for n in range(6):
-            dev.exec(partial(note, log, "l") if n == 2 else idle, writes=[left], name=f"l{n}")
+            dev.exec(partial(note, log, "l") if n == 2 else nothing, writes=[left], name=f"l{n}")
         dev.upload([1]).wait()
         for n in range(6):
-            dev.exec(partial(note, log, "r") if n == 4 else idle, writes=[right], name=f"r{n}")
+            dev.exec(partial(note, log, "r") if n == 4 else nothing, writes=[right], name=f"r{n}")
         return log
 
     assert pair_in(race_in(program, seed=seed)) == ("r4", "l2")
@@ -183,9 +180,9 @@ def test_a_serial_failure_is_raised_as_it_is():
         ((lambda: 1,), TypeError, "one argument"),
         ((lambda dev: (yield),), TypeError, "plain function"),
         ((lambda dev: [object()],), TypeError, r"result\[0\] has type object"),
-        ((idle, 0), ValueError, "schedules must be at least 1"),
-        ((idle, 1.5), TypeError, "schedules must be an integer"),
-        ((idle, 1, -1), ValueError, "seed must be at least 0"),
+        ((nothing, 0), ValueError, "schedules must be at least 1"),
+        ((nothing, 1.5), TypeError, "schedules must be an integer"),
+        ((nothing, 1, -1), ValueError, "seed must be at least 0"),
     ],
 )
 def test_bad_arguments(arguments, kind, words):

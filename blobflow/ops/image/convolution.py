@@ -21,7 +21,7 @@ PREFERENCES = ("fastest", "limited_workspace", "no_workspace", "autotune")
 WORKSPACE_LIMIT = 256 << 20
 
 
-def as_preference(prefer: str) -> str:
+def _as_preference(prefer: str) -> str:
     if not isinstance(prefer, str) or prefer.lower() not in PREFERENCES:
         raise ValueError(f"prefer must be one of {', '.join(PREFERENCES)}, not {prefer!r}")
     return prefer.lower()
@@ -129,7 +129,7 @@ def make_spec(
         as_pair("padding", padding, 0),
         as_pair("dilation", dilation, 1),
         as_count("groups", groups),
-        as_preference(prefer),
+        _as_preference(prefer),
         as_count("workspace_limit", workspace_limit, 0),
         tf32,
     )

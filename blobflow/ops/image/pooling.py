@@ -48,8 +48,8 @@ def _max_backward(
 @planned
 def _plan_max(input: Tensor, *window: Any) -> tuple[PoolSpec, Layout, Layout]:
     """The settings, and the layouts of the result and of where each maximum was."""
-    is_one_image("max_pool2d", input)
-    spec, shape = plan("max_pool2d", input, *window)
+    _is_one_image("max_pool2d", input)
+    spec, shape = _plan("max_pool2d", input, *window)
     tap = uint8 if spec.kernel[0] * spec.kernel[1] <= 255 else int32
     return spec, packed(shape, input.dtype), packed(shape, tap)
 
@@ -63,10 +63,10 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    if is_one_image("avg_pool2d", input):
+    if _is_one_image("avg_pool2d", input):
         window = (kernel_size, stride, padding, ceil_mode)
         return avg_pool2d(input[None], *window, count_include_pad, divisor_override)[0]
-    spec, shape = plan("avg_pool2d", input, kernel_size, stride, padding, 1, ceil_mode)
+    spec, shape = _plan("avg_pool2d", input, kernel_size, stride, padding, 1, ceil_mode)
     if divisor_override is not None:
         divisor_override = as_count("divisor_override", divisor_override, -(2**31), 2**31 - 1)
         if divisor_override == 0:
@@ -80,7 +80,7 @@ def avg_pool2d(
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
     """None for the height or the width keeps that of the input."""
     op = "adaptive_avg_pool2d"
-    if is_one_image(op, input):
+    if _is_one_image(op, input):
         return adaptive_avg_pool2d(input[None], output_size)[0]
     batch, channels, *size = input.shape
     if 0 in size:
@@ -113,7 +113,7 @@ def _average(
     return autograd.attach(raw.from_nhwc(y), op, (input,), backward)
 
 
-def is_one_image(op: str, input: Tensor) -> bool:
+def _is_one_image(op: str, input: Tensor) -> bool:
     """Check the input of a pooling, and tell whether it lacks the batch dimension."""
     raw.check_tensors(op, input)
     require_float(op, input=input)
@@ -124,7 +124,7 @@ def is_one_image(op: str, input: Tensor) -> bool:
     return len(input.shape) == 3
 
 
-def plan(
+def _plan(
     op: str,
     input: Tensor,
     kernel_size: PairLike,

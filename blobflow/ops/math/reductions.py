@@ -41,12 +41,12 @@ def reduce(
     if not places or places[-1] - places[0] + 1 != len(places):
         order = tuple(sorted(order, key=lambda dim: dim in dims))
         places = list(range(len(order) - len(dims), len(order)))
-    sizes = [x.shape[dim] for dim in order]
+    sizes = tuple(x.shape[dim] for dim in order)
     start, stop = (places[0], places[-1] + 1) if places else (len(sizes), len(sizes))
-    outer, length, inner = map(math.prod, (sizes[:start], sizes[start:stop], sizes[stop:]))
+    outer, length, inner = lookup.three_sizes(sizes, start, stop)
     source = raw.reshape(raw.contiguous(raw.permute(x, order)), (outer, length, inner))
 
-    result = raw.new(x.device, kept_shape(x.shape, dims), dtype, order)
+    result = raw.new(x.device, _kept_shape(x.shape, dims), dtype, order)
     flat = raw.over(result._blob, layouts.packed((outer, inner), dtype))
     launch(name, reduction.reduce, (source,), (flat,), kind, scale)
     if keepdim:
@@ -54,13 +54,13 @@ def reduce(
     return raw.reshape(result, tuple(size for dim, size in enumerate(x.shape) if dim not in dims))
 
 
-def kept_shape(shape: Shape, dims: Shape) -> Shape:
+def _kept_shape(shape: Shape, dims: Shape) -> Shape:
     return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
 
 
 def spread(grad: Tensor, shape: Shape, dims: Shape) -> Tensor:
     """A view of a reduction's result, repeated along the dimensions that were reduced."""
-    kept = raw.reshape(grad, kept_shape(shape, dims))
+    kept = raw.reshape(grad, _kept_shape(shape, dims))
     return raw.over(kept._blob, layouts.expanded(kept._layout, shape))
 
 

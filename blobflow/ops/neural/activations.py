@@ -13,7 +13,7 @@ from ..core.epilogue import RELU_GRADIENT
 from ..core.pointwise import Pointwise, numeric
 from ..core.tensor import Tensor
 from ..kernels import gaussian
-from .arguments import as_number, check_choice, check_floating
+from .arguments import as_real, check_choice, check_floating
 
 Formula = tuple[Callable[..., Any], str]  # in NumPy and in CUDA C
 
@@ -132,24 +132,22 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    return _apply(LEAKY_RELU, input, inplace, as_number("negative_slope", negative_slope))
+    return _apply(LEAKY_RELU, input, inplace, as_real("negative_slope", negative_slope))
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    return _apply(ELU, input, inplace, as_number("alpha", alpha))
+    return _apply(ELU, input, inplace, as_real("alpha", alpha))
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """The input itself where `input * beta` is above `threshold`."""
-    return _apply(
-        SOFTPLUS, input, False, as_number("beta", beta), as_number("threshold", threshold)
-    )
+    return _apply(SOFTPLUS, input, False, as_real("beta", beta), as_real("threshold", threshold))
 
 
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
-    low, high = as_number("min_val", min_val), as_number("max_val", max_val)
+    low, high = as_real("min_val", min_val), as_real("max_val", max_val)
     if low > high:
         raise ValueError(f"hardtanh got min_val {min_val} above max_val {max_val}")
     return _apply(HARDTANH, input, inplace, low, high)

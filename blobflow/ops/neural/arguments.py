@@ -19,14 +19,14 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
-def as_number(name: str, value: Any) -> float:
+def as_real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     return float(value)
 
 
 def as_chance(name: str, value: Any) -> float:
-    chance = as_number(name, value)
+    chance = as_real(name, value)
     if not 0 <= chance <= 1:
         raise ValueError(f"{name} must be between 0 and 1, not {value}")
     return chance

@@ -15,7 +15,7 @@ from ..core.tensor import Tensor
 from ..dtypes import FLOATS, boolean, float32
 from ..kernels import attention as kernels
 from ..kernels.nvidia.attention_support import supported
-from .arguments import as_chance, as_number
+from .arguments import as_chance, as_real
 from .dropout import dropout
 from .softmax import masked_softmax
 
@@ -48,7 +48,7 @@ def scaled_dot_product_attention(
     dropout_p = as_chance("dropout_p", dropout_p)
     if is_causal and attn_mask is not None:
         raise ValueError("attention takes attn_mask or is_causal=True, not both")
-    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else as_number("scale", scale)
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else as_real("scale", scale)
     if attn_mask is None and dropout_p == 0 and _suits_cudnn(query, key, value, dtype):
         return _fused(query, key, value, dtype, scale, bool(is_causal))
     return dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p) @ value

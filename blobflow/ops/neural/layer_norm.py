@@ -11,7 +11,7 @@ from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..dtypes import require_float, widened
 from ..kernels import layer_norm as kernels
-from .arguments import as_number, check_floating
+from .arguments import as_real, check_floating
 
 
 def layer_norm(
@@ -22,7 +22,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Over the last dimensions. 16-bit input may have float32 weights, and keeps its dtype."""
-    trailing, eps = as_shape(normalized_shape), as_number("eps", eps)
+    trailing, eps = as_shape(normalized_shape), as_real("eps", eps)
     _check(input, trailing, weight, bias)
     shape, device = input.shape, input.device
     rows, columns = math.prod(shape[: -len(trailing)]), math.prod(trailing)

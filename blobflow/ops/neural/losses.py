@@ -47,7 +47,7 @@ def cross_entropy(
         return reduced(losses.reshape(shape), reduction)
     labels = _labels("cross_entropy", input, target, weight, shape)
     if weight is None and smoothing == 0:
-        loss = softmax_loss(_rows(input), labels, ignore_index, reduction)
+        loss = _softmax_loss(_rows(input), labels, ignore_index, reduction)
     else:
         log_chances = _wide_log_softmax(_rows(input))
         loss = _against_labels(log_chances, labels, weight, ignore_index, reduction, smoothing)
@@ -69,7 +69,7 @@ def nll_loss(
     return loss.reshape(shape) if reduction == "none" else loss
 
 
-def softmax_loss(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Tensor:
+def _softmax_loss(input: Tensor, target: Tensor, ignore_index: int, reduction: str) -> Tensor:
     """One kernel gives the loss and its gradient, which backward has only to scale."""
     logits, labels = raw.contiguous(input), raw.contiguous(target, int64)
     loss = raw.new(input.device, target.shape if reduction == "none" else (), widened(input.dtype))

@@ -16,7 +16,7 @@ from ..core.pointwise import Pointwise, comparing
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, boolean, float_info, int64, widened
 from ..kernels import random as kernels
-from .arguments import as_chance, as_number, check_floating
+from .arguments import as_chance, as_real, check_floating
 
 _BELOW = Pointwise("bernoulli", np.less, "a < b", typing=comparing)
 
@@ -24,7 +24,7 @@ _BELOW = Pointwise("bernoulli", np.less, "a < b", typing=comparing)
 def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Fill with values from [a, b)."""
     check_floating("uniform", input)
-    low, high = as_number("the lower bound", a), as_number("the upper bound", b)
+    low, high = as_real("the lower bound", a), as_real("the upper bound", b)
     largest = _largest(input.dtype)
     if not (-largest <= low <= high <= largest and high - low <= largest):
         raise ValueError(f"uniform cannot draw {input.dtype} values from [{a}, {b})")
@@ -33,7 +33,7 @@ def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     check_floating("normal", input)
-    mean, std = as_number("mean", mean), as_number("std", std)
+    mean, std = as_real("mean", mean), as_real("std", std)
     largest = _largest(input.dtype)
     if not (abs(mean) <= largest and 0 <= std <= largest):
         raise ValueError(f"normal cannot draw {input.dtype} values of mean {mean} and std {std}")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 from ..core import autograd, raw
 from ..core.launch import launch
 from ..core.layout import Order
+from ..core.lookup import three_sizes
 from ..core.tensor import Tensor
 from ..core.views import as_dim
 from ..kernels import softmax as kernels
@@ -38,9 +37,9 @@ def masked_softmax(scores: Tensor, causal: bool) -> Tensor:
 
 def _softmax(input: Tensor, dim: int, order: Order, algorithm: str, causal_rows: int) -> Tensor:
     name = "log_softmax" if algorithm == "log" else "softmax"
-    sizes = [input.shape[one] for one in order] or [1]
+    sizes = tuple(input.shape[one] for one in order)
     place = order.index(dim) if order else 0
-    folded = (math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :]))
+    folded = three_sizes(sizes, place, place + 1)
 
     def fold(x: Tensor) -> Tensor:
         return raw.reshape(raw.contiguous(raw.permute(x, order)), folded)
