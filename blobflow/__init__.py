@@ -57,8 +57,8 @@ else:
 
     def __getattr__(name):
         if name in _STACK or name == "graph":
-            value = _load(name)
-        elif name in _HOMES:
+            return _load(name)  # Python sets the attribute once the package is whole
+        if name in _HOMES:
             value = getattr(_load(_HOMES[name]), name)
         elif name == "__all__":
             value = sorted({*_LOADED, *_STACK, *_HOMES, *_load("ops.top_level").__all__})

@@ -15,6 +15,9 @@ from .parameter import Parameter
 from .pooling import AdaptiveAvgPool2d, AvgPool2d, MaxPool2d
 from .shapes import Flatten, Identity
 
+# isort: split
+from . import models  # made of the layers above
+
 __all__ = [
     "ELU",
     "GELU",
@@ -53,4 +56,5 @@ __all__ = [
     "Tanh",
     "TransformerEncoderLayer",
     "init",
+    "models",
 ]
