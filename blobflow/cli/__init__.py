@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import blobflow as bf
-from blobflow.cli import inspect, stress, train
+from blobflow.cli import info, inspect, stress, train
 from blobflow.cli.errors import CommandError
 
-_COMMANDS = {"train": train, "inspect": inspect, "stress": stress}
+_COMMANDS = {"train": train, "inspect": inspect, "stress": stress, "info": info}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what shells report for SIGINT and SIGPIPE
 
 
@@ -43,7 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="blobflow", description="Run tasks in parallel on CPU threads and CUDA streams."
+        prog="blobflow",
+        description="Run tasks in parallel on CPU threads and CUDA streams.",
+        epilog="'blobflow COMMAND --help' lists a command's flags.",
     )
     parser.add_argument("--version", action="version", version=f"blobflow {bf.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
