@@ -19,7 +19,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q "setuptools>=69" wheel "Cython>=3.1"
+	$(BIN)/python -m pip install -q "setuptools>=77" wheel "Cython>=3.1"
 	$(BIN)/python -m pip install -q --no-build-isolation -e ".[demo,examples,test,lint]"
 	touch $@
 

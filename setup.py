@@ -1,6 +1,8 @@
 """Compiles each .pyx, and each .py that has a .pxd beside it. The rest is in pyproject.toml."""
 
 import os
+import sys
+import sysconfig
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -29,7 +31,16 @@ package = Path("blobflow")
 declared = {path.with_suffix(".py") for path in package.rglob("*.pxd")}
 sources = sorted({*filter(Path.exists, declared), *package.rglob("*.pyx")})
 
-setup(
-    ext_modules=cythonize(list(map(extension, sources)), build_dir="build", language_level=3),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+cores = os.cpu_count()
+# Without it an editable install compiles in a temporary folder, and the next build starts over.
+built = f"build/lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
+
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    modules = list(map(extension, sources))
+    setup(
+        ext_modules=cythonize(modules, build_dir="build", language_level=3, nthreads=cores),
+        options={
+            "build": {"build_lib": built},
+            "build_ext": {"build_lib": built, "parallel": cores},
+        },
+    )
