@@ -26,7 +26,7 @@ from torch.utils import data
 import blobflow as bf
 from blobflow import layers, ops, train
 from blobflow.layers import models
-from blobflow.train.loader import CropFlip, Loader
+from blobflow.train import CropFlip, Loader
 
 SHAPES = {"resnet18": (3, 32, 32), "cnn": (1, 28, 28)}
 PADDING, MEAN, STD = 4, 127.5, 64.0

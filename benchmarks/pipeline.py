@@ -15,7 +15,7 @@ import numpy as np
 
 import blobflow as bf
 from blobflow import layers, ops
-from blobflow.train.pipeline import Pipeline
+from blobflow.train import Pipeline
 
 SCHEDULES = ("gpipe", "1f1b", "zero-bubble")
 LAYERS = 8
