@@ -118,7 +118,7 @@ class PyTorch:
             self.optimizer.step()
             return loss.detach()
 
-        self.step = _as_cuda_graph(step) if graph else step
+        self.step = as_cuda_graph(step) if graph else step
         self.wait = torch.cuda.synchronize
 
     def restart(self, weights: dict[str, np.ndarray]) -> None:
@@ -129,7 +129,7 @@ class PyTorch:
             state["momentum_buffer"].zero_()
 
 
-def _as_cuda_graph(step: Callable[[], Any]) -> Callable[[], Any]:
+def as_cuda_graph(step: Callable[[], Any]) -> Callable[[], Any]:
     import torch
 
     side = torch.cuda.Stream()

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from contenders import LEARNING_RATE, MOMENTUM, Case, _as_cuda_graph, first_weights, torch_model
+from contenders import LEARNING_RATE, MOMENTUM, Case, as_cuda_graph, first_weights, torch_model
 from numpy.lib.stride_tricks import sliding_window_view
 from torch.utils import data
 
@@ -154,7 +154,7 @@ class TorchJob:
             self.optimizer.step()
             return loss.detach()
 
-        self.step = _as_cuda_graph(step) if on_gpu else step
+        self.step = as_cuda_graph(step) if on_gpu else step
         self.wait = torch.cuda.synchronize if on_gpu else lambda: None
 
     def feed(self, loader: Any) -> Iterator[tuple[()]]:

@@ -66,3 +66,15 @@ def is_switched_on(variable: str) -> bool:
     if word not in _ON + _OFF:
         raise ValueError(f"the environment variable {variable} must be 1 or 0, not {value!r}")
     return word in _ON
+
+
+def check_holds(dtype: DType, value: float) -> None:
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+        raise ValueError(f"{dtype} cannot hold {value}")
+
+
+def check_values(data: Any, array: Any, dtype: DType) -> None:
+    """Python's numbers, which became `array`, must fit. An array converts as NumPy's do."""
+    if array.size and dtype.kind in "iu" and not hasattr(data, "dtype"):
+        for extreme in (array.min(), array.max()):
+            check_holds(dtype, np.trunc(extreme).item())

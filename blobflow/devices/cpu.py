@@ -32,7 +32,8 @@ class CPU(Device):
         max_pending_bytes: int = MAX_PENDING_BYTES,
         check: bool = False,
     ) -> None:
-        self.workers = _cores() if workers is None else as_count("workers", workers, 1, MAX_WORKERS)
+        workers = len(usable_cores()) if workers is None else workers
+        self.workers = as_count("workers", workers, 1, MAX_WORKERS)
         super().__init__("cpu", seed, max_pending, max_pending_bytes, check)
         self._space = HOST
         self._lanes = [DeviceLane(f"worker {index}", np, HOST) for index in range(self.workers)]
@@ -47,5 +48,7 @@ class CPU(Device):
         return blob
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))

@@ -17,7 +17,7 @@ from ..scheduler.task import declare, new_task
 from ..scheduler.terms import READ
 from ..scheduler.threads import this_thread
 from ..scheduler.witness import observers
-from .arguments import as_dtype
+from .arguments import as_dtype, check_values
 from .storage import HOST, Storage
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def copy_from_host(data: ArrayLike, target: Blob) -> None:
         array.dtype.kind == "f" and target.dtype.name == "bfloat16"
     ):
         raise TypeError(f"cannot copy {array.dtype} values into {target.storage.label()}")
+    check_values(data, array, target.dtype)
     copy(_snapshot(target.device, array, target.dtype), target)
 
 
@@ -104,14 +105,18 @@ def _check_shapes(shape: tuple[int, ...], target: Blob) -> None:
 
 
 def _submit(device: Device, name: str, source: Blob, target: Blob, role: str | None = None) -> None:
-    move = np.copyto if device._launcher is None else device._launcher.driver.copy
-    fn = partial(_copy, move, source.storage, target.storage)
+    fn = partial(copy_storage, mover(device), source.storage, target.storage)
     task = device._prepare(fn, (source,), (), (target,), name, COPY_PRIORITY, False)
     task.role, task.replayable = role, True
     device._submit(task)
 
 
-def _copy(move: Any, source: Storage, target: Storage, ctx: Any) -> None:
+def mover(device: Device) -> Any:
+    """`move(target, source)`, for contiguous arrays inside a task of the device."""
+    return np.copyto if device._launcher is None else device._launcher.driver.copy
+
+
+def copy_storage(move: Any, source: Storage, target: Storage, ctx: Any) -> None:
     if source.is_blank():
         target.array().fill(0)
     else:

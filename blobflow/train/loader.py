@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..devices.arguments import as_count, as_seed
-from ..devices.cpu import CPU, MAX_WORKERS, _cores
+from ..devices.cpu import CPU, MAX_WORKERS, usable_cores
 from ..devices.device import Device
 from ..devices.registry import resolve
 from ..scheduler import waiting
@@ -71,7 +71,7 @@ class Loader:
             world_size=world_size,
         )
         self._transforms = transform, batch_transform
-        workers = min(_cores(), DEFAULT_WORKERS) if workers is None else workers
+        workers = min(len(usable_cores()), DEFAULT_WORKERS) if workers is None else workers
         self._worker_count = as_count("workers", workers, 1, MAX_WORKERS)
         self._prefetch = as_count("prefetch", prefetch, 1, MAX_PREFETCH)
         self._device = resolve(device)

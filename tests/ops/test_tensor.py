@@ -124,3 +124,19 @@ def test_reshape_as_takes_any_layout_and_passes_the_gradient_back(dev):
     assert x.grad.tolist() == [[0, 2, 4], [1, 3, 5]]
     with pytest.raises(ValueError, match=r"\(2, 3\)"):
         x.reshape_as(weights[:5])
+
+
+@pytest.mark.parametrize("values", [[1, 300], [-1], 256, [float("nan")]])
+def test_python_numbers_that_do_not_fit_are_refused(values):
+    with pytest.raises(ValueError, match="uint8 cannot hold"):
+        bf.tensor(values, dtype="uint8")
+
+
+def test_a_blob_refuses_python_numbers_that_do_not_fit():
+    with pytest.raises(ValueError, match="int8 cannot hold 300"):
+        bf.device("cpu").blob(1, "int8").copy_from([300])
+
+
+def test_a_device_cannot_be_given_twice():
+    with pytest.raises(TypeError, match="twice"):
+        bf.zeros((2,), "cpu", device="sim")

@@ -338,3 +338,8 @@ def test_a_loop_inside_a_captured_step_is_refused():
     next(batches)
     with pytest.raises(bf.CaptureError):
         bf.capture(lambda: next(batches))()
+
+
+def test_samples_that_are_tensors_are_refused_plainly():
+    with pytest.raises(bf.TaskError, match=r"sample 0 .* NumPy arrays and numbers"):
+        next(iter(train.Loader([bf.ones(2), bf.ones(2)])))

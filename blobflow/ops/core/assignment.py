@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...devices.arguments import check_holds
 from ...scheduler.errors import UsageError
 from ..dtypes import FLOATS
 from ..math import arithmetic
@@ -45,7 +46,7 @@ def assign(target: Tensor, source: Any) -> Tensor:
     if isinstance(source, np.generic):
         source = source.item()
     if isinstance(source, (int, float)):
-        creation.check_holds(target.dtype, source)
+        check_holds(target.dtype, source)
         raw.copy_into(target, source, "fill")
     else:
         if not isinstance(source, Tensor):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...devices import transfers
-from ...devices.arguments import DType, as_shape
+from ...devices.arguments import as_shape, check_holds, check_values
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.registry import resolve
@@ -43,6 +43,7 @@ def tensor(
     if dtype is None:
         dtype = float32 if found == float64 and not hasattr(data, "dtype") else found
     Tensor._check_trainable(dtype, requires_grad)
+    check_values(data, array, dtype)
     blob = transfers.upload(resolve(device), array, None, dtype)
     return from_blob(blob).requires_grad_(requires_grad)
 
@@ -89,6 +90,9 @@ def split_arguments(shape: Sizes, more: tuple[Any, ...], device: Where, dtype: A
         return as_shape((shape, *more) if more else shape), device, dtype  # type: ignore[arg-type]
     if len(more) > 2:
         raise TypeError(f"after a shape come a device and a dtype, not {more!r}")
+    for given, named, meaning in zip(more, (device, dtype), (resolve, tensor_dtype), strict=False):
+        if named is not None and (given is None or meaning(given) != meaning(named)):
+            raise TypeError(f"got an argument twice, as {given!r} and as {named!r}")
     return as_shape(shape), more[0], more[1] if len(more) == 2 else dtype
 
 
@@ -98,8 +102,3 @@ def as_number(op: str, value: Any) -> float:
     if not isinstance(value, (int, float)):
         raise TypeError(f"{op} takes a number, not {type(value).__name__}")
     return value
-
-
-def check_holds(dtype: DType, value: float) -> None:
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-        raise ValueError(f"{dtype} cannot hold {value}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...devices.arguments import DType
+from ...devices.arguments import DType, check_holds
 from ..core import assignment, creation, raw
 from ..core import layout as layouts
 from ..core.pointwise import Operand, Pointwise, same
@@ -112,7 +112,7 @@ def _filling(x: Tensor, mask: Tensor, value: Operand) -> Operand:
         layouts.broadcast("masked_fill", x.shape, mask.shape)
         return value.to(x)
     value = creation.as_number("masked_fill", value)
-    creation.check_holds(x.dtype, value)
+    check_holds(x.dtype, value)
     return float(value) if x.dtype in FLOATS else bool(value) if x.dtype == boolean else int(value)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...devices.arguments import as_count
+from ...devices.arguments import as_count, check_holds
 from ...devices.registry import resolve
 from ..core import creation, raw
 from ..core.creation import Where
@@ -56,7 +56,7 @@ def full_like(
 ) -> Tensor:
     value = creation.as_number("full_like", fill_value)
     result = zeros_like(input, dtype=dtype, device=device, requires_grad=requires_grad)
-    creation.check_holds(result.dtype, value)
+    check_holds(result.dtype, value)
     return raw.copy_into(result, value, "fill")
 
 
@@ -80,8 +80,8 @@ def arange(
     if dtype not in FLOATS and dtype.kind not in "iu":
         raise TypeError(f"arange cannot count in {dtype}")
     for value in (start, start + (count - 1) * step) if count else ():
-        creation.check_holds(dtype, value)
-        creation.check_holds(int64 if whole else dtype, value)
+        check_holds(dtype, value)
+        check_holds(int64 if whole else dtype, value)
     result = creation.zeros(count, device=device, dtype=dtype, requires_grad=requires_grad)
     launch("arange", sequences.ramp, (), (result,), start if whole else float(start), step)
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...devices.arguments import check_holds
 from ..core import autograd, creation, raw, views
 from ..core.launch import launch
 from ..core.tensor import Tensor
@@ -35,7 +36,7 @@ def pad(
             raise ValueError(f"cannot pad shape {input.shape} by {amounts} in {mode} mode")
     if mode == "constant":
         value = 0 if value is None else creation.as_number("pad", value)
-        creation.check_holds(input.dtype, value)
+        check_holds(input.dtype, value)
         return _surround(_cut(input, pairs), [(max(a, 0), max(b, 0)) for a, b in pairs], value)
     result = input
     for dim, (before, after) in enumerate(pairs):

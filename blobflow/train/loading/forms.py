@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...devices.arguments import DType, Shape
+from ...devices.blob import Blob
 from ...ops.core.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout, packed
+from ...ops.core.tensor import Tensor
 from ...ops.dtypes import FLOATS, float32, float64, tensor_dtype
 
 Array = NDArray[Any]
@@ -96,6 +98,8 @@ class Form:
 
 def as_array(value: Any) -> Array:
     """Python floats become float32, as in `bf.tensor`."""
+    if isinstance(value, (Tensor, Blob)):
+        raise TypeError("a sample holds NumPy arrays and numbers, not blobflow's Tensors or Blobs")
     array = np.asarray(value)
     is_python_float = array.dtype == float64 and not hasattr(value, "dtype")
     return array.astype(float32) if is_python_float else array

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
 import weakref
 from typing import Any
 
 from ...devices.replay.recorder import current_assumptions
+from ...ops.capture import trees
 from ...ops.core import autograd, raw
 from ...ops.core.autograd import Follower, Leaves, Node
 from ...ops.core.tensor import Tensor
@@ -30,18 +29,12 @@ class Shard:
         return (grad,)
 
     def mark(self, result: Any) -> Any:
-        if isinstance(result, Tensor) and result.requires_grad:
-            return autograd.attach(raw.alias(result), "DataParallel", (result,), self)
-        if isinstance(result, (tuple, list)):
-            return getattr(result, "_make", type(result))([self.mark(item) for item in result])
-        if isinstance(result, dict):
-            result = copy.copy(result)
-            result.update({key: self.mark(item) for key, item in result.items()})
-        elif dataclasses.is_dataclass(result) and not isinstance(result, type):
-            result = copy.copy(result)
-            for field in dataclasses.fields(result):
-                object.__setattr__(result, field.name, self.mark(getattr(result, field.name)))
-        return result
+        return trees.mapped(result, self._marked)
+
+    def _marked(self, leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and leaf.requires_grad:
+            return autograd.attach(raw.alias(leaf), "DataParallel", (leaf,), self)
+        return leaf
 
 
 def register(reducer: Reducer) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from ...devices.cpu import usable_cores
 from ...ops.core import creation, raw
 from ...ops.core.tensor import Tensor
 from ...ops.dtypes import FLOATS, float64
@@ -34,7 +34,7 @@ class World:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self.rank, self.size = channel.rank, channel.size
-        own = (channel.mpi.Get_processor_name(), _usable_cores())
+        own = (channel.mpi.Get_processor_name(), usable_cores())
         places = channel.gather("join the job", own)
         local = {rank: cores for rank, (host, cores) in enumerate(places) if host == own[0]}
         self.local_rank, self.local_size = list(local).index(self.rank), len(local)
@@ -86,9 +86,3 @@ def world() -> World:
         if _world is None:
             _world = World(Channel(start_mpi()))
         return _world
-
-
-def _usable_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))

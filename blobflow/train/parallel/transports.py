@@ -131,7 +131,7 @@ def _copy(role: str, source: Blob, target: Blob) -> None:
     """On a copy stream, and in no CUDA graph: what follows a graph waits for all of it."""
     device = source.device
     assert device._launcher is not None
-    move = partial(transfers._copy, device._launcher.driver.copy, source.storage, target.storage)
+    move = partial(transfers.copy_storage, transfers.mover(device), source.storage, target.storage)
     task = device._prepare(move, (source,), (), (target,), role, transfers.COPY_PRIORITY, False)
     task.role = role
     device._submit(task)

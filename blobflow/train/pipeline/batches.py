@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ... import ops
 from ...devices.device import Device
 from ...ops.core import autograd, raw
 from ...ops.core.tensor import Tensor
+from ..loading.order import share
 from .boundaries import Gradients, Parcel, copy_later, tensors_in, with_tensors
 
 
@@ -30,9 +30,7 @@ def cuts(microbatches: int, x: Any, y: Any = None) -> list[slice]:
             f"not the shapes {', '.join(map(str, shapes))}"
         )
     count = min(microbatches, shapes[0][0])
-    size, larger = divmod(shapes[0][0], count)
-    ends = accumulate((size + (index < larger) for index in range(count)), initial=0)
-    return [slice(start, stop) for start, stop in pairwise(ends)]
+    return [share(shapes[0][0], index, count) for index in range(count)]
 
 
 def _has_array(value: Any) -> bool:

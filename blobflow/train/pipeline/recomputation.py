@@ -12,11 +12,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.storage import Storage
+from ...devices.transfers import mover
 from ...layers import Module
 from ...ops.core.modes import mask_keeper
 from ...ops.core.tensor import Tensor
@@ -107,7 +106,7 @@ class Draws:
         ):
             return None  # the dropout that fills this mask
         written = [s for s, mode in accesses.items() if mode != READ and s.space is device._space]
-        move = np.copyto if device._launcher is None else device._launcher.driver.copy
+        move = mover(device)
         if not self.repeating:
             copies = [device.blob(*storage.geometry[:2]) for storage in written]
             self.kept.append(copies)

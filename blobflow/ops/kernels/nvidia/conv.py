@@ -28,7 +28,7 @@ def forward(
     bias: Array | None = None,
     relu: bool = False,
 ) -> bool:
-    """Convolve `x` with `w` into `y`. A bias or ReLU works only where `can_fuse` says so."""
+    """Convolve `x` with `w` into `y`. A bias or ReLU needs a precompiled plan."""
     if bias is None and not relu:
         return _run(ctx, _plan(ctx, "forward", "none", x, w, y, spec), (x, w, y))
     if bias is None:  # the precompiled kernels have no ReLU without a bias
@@ -37,11 +37,6 @@ def forward(
         raise TypeError(f"the bias is {bias.dtype}, but the input is {x.dtype}")
     plan = _plan(ctx, "forward", "bias_relu" if relu else "bias", x, w, y, spec)
     return _run(ctx, plan, (x, w, bias, y))
-
-
-def can_fuse(ctx: Context, x: Array, w: Array, y: Array, spec: ConvSpec, relu: bool) -> bool:
-    """Whether `forward` can add a bias, and apply ReLU if `relu`, with a precompiled plan."""
-    return _plan(ctx, "forward", "bias_relu" if relu else "bias", x, w, y, spec) is not None
 
 
 def data_gradient(ctx: Context, dy: Array, w: Array, dx: Array, spec: ConvSpec) -> bool:
