@@ -3,6 +3,8 @@ from ..scheduler.task cimport Task
 from .blob cimport Blob
 from .storage cimport Region, Storage
 
+cdef object READ, OVERWRITE
+
 
 cdef class Workspace:
     cdef object memory, address, spare

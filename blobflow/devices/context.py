@@ -177,7 +177,7 @@ class Context:
         mode = self.task.accesses.get(storage)
         if mode is None:
             raise AccessError(f"task {self.task.name!r} did not declare {storage.label()}")
-        if writable and mode == READ:
+        if writable and mode is READ:
             raise AccessError(
                 f"task {self.task.name!r} writes {storage.label()}, which it declared as read"
             )
@@ -187,7 +187,11 @@ class Context:
                 f"{storage.label()}. Copy it with .to(device) first."
             )
         if storage.block is None:
-            storage.ensure_host_block(mode != OVERWRITE)
+            storage.ensure_host_block(mode is not OVERWRITE)
+            assert storage.block is not None
+            # To make an array over memory costs more than the memory, and than a small task.
+            if writable and _is_all_of(storage.block.memory, storage.geometry, geometry):
+                return storage.block.memory
         assert storage.block is not None
         return storage.block.array(geometry, writable, key)
 
@@ -223,6 +227,12 @@ class Context:
         if self.lane.gpu is None:
             raise AttributeError(f"ctx.{member} exists on CUDA, not on {self.task.queue.name}")
         return self.lane.gpu
+
+
+def _is_all_of(array: Any, own: tuple[Any, ...], wanted: tuple[Any, ...]) -> Any:
+    return wanted is own or (
+        wanted[1] is own[1] and wanted[0] == own[0] and not wanted[2] and wanted[3] == array.strides
+    )
 
 
 def _region_of(target: Any) -> Any:

@@ -1,6 +1,7 @@
 from ..scheduler.engine cimport make_ready, submit
+from ..scheduler.interpreter cimport plain_function_name
 from ..scheduler.queue cimport Queue
-from ..scheduler.task cimport Task, declare, new_task
+from ..scheduler.task cimport Task, bare_task, declare, equip_for_streams, new_task
 from ..scheduler.threads cimport ThreadState, this_thread
 from .blob cimport Blob, new_blob
 from .launcher cimport Launcher
@@ -10,11 +11,13 @@ from .tracing cimport begin
 
 
 cdef list sinks
+cdef object READ, WRITE, OVERWRITE, FunctionType
 
 
 cdef class Device:
     cdef readonly str name
     cdef readonly bint check, _serial
+    cdef bint _overrides_submit
     cdef readonly Queue _queue
     cdef public Launcher _launcher
     cdef public object _space
@@ -28,6 +31,7 @@ cdef class Device:
     cpdef Task _prepare(self, fn, reads, writes, overwrites, name, priority, bint rng)
     cpdef _check_may_submit(self)
     cpdef Task _submit(self, Task task, bint wait_for_room=*, graph=*)
+    cdef Task _recorded_task(self, step, fn, accesses, owners)
     cdef int _stamp(self, Task task, graph) except -1
     cdef Task _run_serially(self, Task task)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Iterable
 from types import FunctionType, TracebackType
@@ -14,10 +13,11 @@ import numpy as np
 from ..scheduler import engine, lifecycle, waiting
 from ..scheduler.engine import make_ready, submit
 from ..scheduler.errors import CaptureError
+from ..scheduler.interpreter import plain_function_name
 from ..scheduler.origins import locate, user_origin
 from ..scheduler.pending import PendingTask, pending_on
 from ..scheduler.queue import Queue
-from ..scheduler.task import Task, declare, new_task
+from ..scheduler.task import Task, bare_task, declare, equip_for_streams, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
 from . import checking, seals, serial, transfers
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 MAX_PENDING = 4096
 MAX_PENDING_BYTES = 512 << 20
 
-_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 Submitted = Task  # Cython would give a coroutine annotated with Task that C type
 
 
@@ -57,6 +56,7 @@ class Device:
             as_count("max_pending_bytes", max_bytes, maximum=2**60),
             domain,
         )
+        self._overrides_submit: bool = type(self)._submit is not Device.__dict__["_submit"]
         self._launcher: Launcher | None = None
         self._space: Any = None
         self._pool: Pool | None = None
@@ -85,9 +85,10 @@ class Device:
         ready tasks, a higher `priority` goes first. `rng=True` gives the task `ctx.rng`.
         `replayable=True` lets `bf.capture` freeze the GPU work of `fn` in a CUDA graph.
         """
-        task: Task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
+        # Called through the class, a compiled method skips the search for an override.
+        task: Task = Device._prepare(self, fn, reads, writes, overwrites, name, priority, rng)
         task.replayable = replayable
-        return self._submit(task)
+        return self._submit(task) if self._overrides_submit else Device._submit(self, task)
 
     async def exec_async(
         self,
@@ -211,17 +212,20 @@ class Device:
     ) -> Task:
         if not callable(fn):
             raise TypeError(f"fn must be callable, not {fn!r}")
-        if type(fn) is FunctionType and fn.__code__.co_flags & _SUSPENDS:
+        own_name: Any = plain_function_name(fn)
+        if own_name is None and type(fn) is FunctionType:
             raise TypeError(
                 f"{fn.__name__} is a coroutine or generator; a task is a plain function"
             )
         if name is None:
-            name = _name_of(fn)
+            name = _name_of(fn) if own_name is None else own_name
         elif type(name) is not str:
             name = as_name(name)
-        if type(priority) is not int or not -(2**31) <= priority < 2**31:
+        if type(priority) is not int or (priority and not -(2**31) <= priority < 2**31):
             priority = as_count("priority", priority, -(2**31), 2**31 - 1)
         task: Task = new_task(fn, self._queue, name, priority)
+        if self._queue.domain is not None:
+            equip_for_streams(task)
         _declare_all(task, "reads", reads, READ)
         _declare_all(task, "writes", writes, WRITE)
         _declare_all(task, "overwrites", overwrites, OVERWRITE)
@@ -283,10 +287,16 @@ class Device:
         return task
 
     def _submit_recorded(self, step: Any, fn: Any, accesses: Any, owners: Any) -> Task:
-        task: Task = new_task(fn, self._queue, step.name, step.priority)
-        task.origin, task.role, task.rng_key = step.origin, step.role, step.random_tasks or None
-        task.accesses, task.owners, task.layer = accesses, owners, step.layer
+        task: Task = self._recorded_task(step, fn, accesses, owners)
         return self._submit(task, True, step.fn if step.is_graph else None)
+
+    def _recorded_task(self, step: Any, fn: Any, accesses: Any, owners: Any) -> Task:
+        task: Task = bare_task(fn, self._queue, step.name, step.priority)
+        task.origin, task.role, task.rng_key = step.origin, step.role, step.random_tasks or None
+        task.accesses, task.owners, task.layer, task.recorded = accesses, owners, step.layer, True
+        if self._queue.domain is not None:
+            equip_for_streams(task)
+        return task
 
     def _check_may_submit(self) -> None:
         if this_thread().task is not None:
@@ -321,7 +331,7 @@ def _declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
         storage = blob.storage
         if storage.queue is not task.queue:
             storage.queue.check_usable()
-        if mode != READ and storage.before_write is not None:
+        if storage.before_write is not None and mode != READ:
             submit_put_off_readers(storage)
         declare(task, storage, mode)
         task.owners.append(blob.lease)  # type: ignore[union-attr]

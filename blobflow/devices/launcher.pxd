@@ -10,6 +10,7 @@ from .memory cimport Block, Pool
 from .storage cimport Storage
 
 cdef list observers
+cdef int READ, OVERWRITE, COMPLETED, COLLECTION_PERIOD
 
 
 cdef class Launcher:
@@ -26,6 +27,7 @@ cdef class Launcher:
     cdef int _launch(self, Task task) except -1
     cdef int _enqueue(self, Task task) except -1
     cdef int _follow(self, DeviceLane lane, Task task) except -1
+    @cython.locals(mode=int)
     cdef list _bind_memory(self, Task task, DeviceLane lane)
     cdef bint _wait_for_memory(self, Task task, list tenants) except -1
     cdef bint _holds_memory(self, Task task) except -1

@@ -4,6 +4,7 @@ from ..scheduler.lanes cimport Lane
 from ..scheduler.task cimport Resource, Task
 
 
+@cython.final
 cdef class Block:
     cdef readonly object memory
     cdef readonly long long nbytes
@@ -18,6 +19,7 @@ cdef class Block:
     cdef bint is_free_for(self, Lane lane) except -1
 
 
+@cython.final
 cdef class Pool:
     cdef object allocate, make_array
     cdef dict free

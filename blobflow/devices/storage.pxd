@@ -31,6 +31,7 @@ cdef class Storage(Resource):
 
 
 cdef list observers
+cdef object _zeros, _empty
 cdef long long _serial
 cpdef long long next_serial() noexcept
 cpdef Region new_region(Storage storage, tuple geometry, key=*)

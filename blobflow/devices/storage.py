@@ -14,6 +14,7 @@ from .memory import Block, Geometry, Pool, host_array
 
 HOST = "host"  # the address space that all CPU devices share
 
+_zeros, _empty = np.zeros, np.empty
 _serial = 0
 
 
@@ -56,7 +57,7 @@ class Storage(Resource):
 
     def ensure_host_block(self, zeroed: bool) -> int:
         if self.block is None:
-            raw = (np.zeros if zeroed else np.empty)(self.nbytes, np.uint8)
+            raw = (_zeros if zeroed else _empty)(self.geometry[0], self.geometry[1])
             if observers:
                 observers[0].allocated(raw)
             block = Block(raw, self.nbytes, host_array)

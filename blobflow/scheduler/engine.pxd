@@ -1,11 +1,13 @@
+cimport cython
+
 from .hazards cimport link, unlink
+from .interpreter cimport hide, reveal
 from .queue cimport Queue
 from .record cimport Record
 from .task cimport Resource, Task
 from .threads cimport ThreadState, this_thread
 
-cdef object READ, OVERWRITE
-cdef int LAUNCHED, COMPLETED
+cdef int READ, OVERWRITE, LAUNCHED, COMPLETED
 cdef long long _last_id
 cdef Queue _immediate
 cdef dict _NOTHING
@@ -16,8 +18,11 @@ cpdef int perform(Task task, context) except -1
 cpdef int fail(Task task, failure) except -1
 cpdef int launched(Task task) except -1
 cpdef int complete(Task task, Queue serving) except -1
+cdef int _hide_while_pending(Task task) except -1
 cdef int _close_record(Task task, Record record) except -1
+@cython.locals(mode=int)
 cdef object _inherited_failure(Task task)
+@cython.locals(mode=int)
 cdef int _mark(Task task) except -1
 cdef int _release(Task cause, list tasks, Queue serving) except -1
 cdef int _run_immediate() except -1

@@ -10,8 +10,9 @@ import sys
 from time import perf_counter
 from typing import Any
 
-from .failures import Failure
+from .failures import Failure, any_so_far
 from .hazards import link, unlink
+from .interpreter import hide, reveal
 from .queue import Queue
 from .record import Record
 from .task import Resource, Task
@@ -48,6 +49,7 @@ def submit(task: Task) -> bool:
     task.id = _last_id
     queue.admit(task)
     link(task)
+    _hide_while_pending(task)
     if task.witness is not None:
         task.witness.note_submission()
     if task.record is not None:
@@ -79,7 +81,7 @@ def perform(task: Task, context: Any) -> int:
     if record is not None:
         record.started = perf_counter()
     task.started = True
-    if task.failure is None:
+    if task.failure is None and any_so_far:
         task.failure = _inherited_failure(task)
     runs: bool = task.failure is None
     if runs:
@@ -101,7 +103,8 @@ def perform(task: Task, context: Any) -> int:
             thread.task = outer
     if record is not None:
         record.finished = perf_counter()
-    _mark(task)
+    if any_so_far:
+        _mark(task)
     if task.witness is not None:
         task.witness.observer.performed(task, runs)
     task.fn = None
@@ -130,7 +133,7 @@ def launched(task: Task) -> int:
 def complete(task: Task, serving: Queue | None) -> int:
     """Take a task out of the graph. `serving` is the queue that this thread turns to next."""
     queue: Queue = task.queue
-    owners, accesses, waiters = task.owners, task.accesses, task.waiters
+    owners, accesses, linked, waiters = task.owners, task.accesses, task.linked, task.waiters
 
     # Atomic: the locals above hold on to whatever might have a finalizer.
     unlink(task)
@@ -139,14 +142,16 @@ def complete(task: Task, serving: Queue | None) -> int:
     if task.record is not None:
         _close_record(task, task.record)
     task.owners = task.waiters = task.clock = None
-    task.accesses = _NOTHING
+    task.accesses, task.linked = _NOTHING, None
+    reveal(task)
     queue.demand -= len(task.successors) + (len(waiters) if waiters is not None else 0)
-    _release(task, task.successors, serving)
+    if task.successors:
+        _release(task, task.successors, serving)
     if queue.retired and queue.pending == 0:
         queue.wake_all()
 
     # Memory goes back before anybody hears of the completion.
-    del owners, accesses
+    del owners, accesses, linked
     if task.witness is not None:
         task.witness.legacy = None
         task.witness = None
@@ -157,6 +162,15 @@ def complete(task: Task, serving: Queue | None) -> int:
         queue.demand -= 1
         queue.room_waiters.pop()()
     return _run_immediate()
+
+
+def _hide_while_pending(task: Task) -> int:
+    """Its queue keeps a pending task alive. Collections would go over thousands, and free none."""
+    hide(task)
+    if not task.recorded:
+        hide(task.accesses)
+        hide(task.owners)
+    return 0
 
 
 def _close_record(task: Task, record: Record) -> int:

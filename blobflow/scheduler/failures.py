@@ -19,12 +19,15 @@ LISTED_FAILURES = 10
 # Reentrant, because a finalizer that reads a failed Blob may run while it is held.
 _lock = threading.RLock()
 _logs_with_news: dict[FailureLog, None] = {}
+# Empty until the process's first failure. Until then there are no marks to look for or to clear.
+any_so_far: set[bool] = set()
 
 
 class Failure:
     """Why one task gave no result. Every task skipped on its account shares the object."""
 
     def __init__(self, task: Task, what: str, cause: BaseException | None = None) -> None:
+        any_so_far.add(True)
         self.task_id = task.id
         self.cause = cause
         self.message = f"task {task.name!r} (#{task.id}, submitted at {locate(task.origin)}) {what}"

@@ -1,8 +1,13 @@
+cimport cython
+
 from .queue cimport Queue
 from .task cimport Resource, Task
 
-cdef object READ
-cdef int LAUNCHED
+cdef int READ, LAUNCHED, COMPLETED
+
+@cython.locals(mode=int)
 cpdef int link(Task task) except -1
+@cython.locals(mode=int)
 cpdef int unlink(Task task) except -1
+cdef dict _linked(Task task)
 cdef int _depend(Task task, Task earlier) except -1

@@ -9,15 +9,20 @@ from __future__ import annotations
 
 from .queue import Queue
 from .task import Resource, Task
-from .terms import LAUNCHED, READ
+from .terms import COMPLETED, LAUNCHED, READ
 
 
 def link(task: Task) -> int:
     """Make the newest task depend on the pending tasks that it conflicts with."""
     resource: Resource
     reader: Task
+    earlier: Task
     queue: Queue = task.queue
-    for resource, mode in task.accesses.items():
+    if task.after is not None:
+        for earlier in task.after:
+            if earlier.stage != COMPLETED:
+                _depend(task, earlier)
+    for resource, mode in _linked(task).items():
         if resource.writer is not None:
             _depend(task, resource.writer)
         if mode == READ:
@@ -40,7 +45,7 @@ def unlink(task: Task) -> int:
     """Take a completed task off its resources, so that none of them collects old tasks."""
     resource: Resource
     payer: Queue
-    for resource, mode in task.accesses.items():
+    for resource, mode in _linked(task).items():
         if mode == READ:
             resource.readers.pop(task, None)
         elif resource.writer is task:
@@ -50,6 +55,10 @@ def unlink(task: Task) -> int:
             payer = resource.payer
             payer.pending_bytes -= payer.charge_for(resource)
     return 0
+
+
+def _linked(task: Task) -> dict[Resource, int]:
+    return task.accesses if task.linked is None else task.linked
 
 
 def _depend(task: Task, earlier: Task) -> int:

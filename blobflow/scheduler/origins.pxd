@@ -1,3 +1,4 @@
+from .interpreter cimport running_outside
+
 cdef str _PACKAGE
-cdef object _getframe
 cpdef tuple user_origin()

@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
-from types import CodeType, FrameType
+from types import CodeType
+
+from .interpreter import running_outside
 
 # The line number is looked up only when somebody reads it, which is almost never.
 Origin = tuple[CodeType, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_getframe = sys._getframe
 
 
 def user_origin() -> tuple[CodeType, int]:
     """The innermost running instruction that is not blobflow's own."""
-    frame: FrameType = _getframe()
-    while True:
-        code = frame.f_code
-        filename: str = code.co_filename
-        outer = frame.f_back if filename.startswith(_PACKAGE) else None
-        if outer is None:
-            return code, frame.f_lasti
-        frame = outer
+    return running_outside(_PACKAGE)
 
 
 def locate(origin: tuple[CodeType, int]) -> str:

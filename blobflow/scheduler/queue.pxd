@@ -3,6 +3,7 @@ cimport cython
 from .task cimport Resource, Task
 
 
+@cython.final
 cdef class Queue:
     cdef readonly str name
     cdef readonly object domain
@@ -20,7 +21,9 @@ cdef class Queue:
     cdef readonly Py_ssize_t pending
     cdef readonly long long pending_bytes
     cdef readonly Py_ssize_t demand
-    cdef list ready
+    cdef Py_ssize_t ready
+    cdef Task first_in_line, last_in_line
+    cdef list heap
     cdef list sleepers
     cdef list room_waiters
     cdef readonly long long submitted, failed, skipped, cancelled
@@ -33,10 +36,12 @@ cdef class Queue:
     cdef int dismiss(self, Task task) except -1
     cdef long long charge_for(self, Resource resource) noexcept
     cpdef int add_demand(self, Py_ssize_t change) except -1
-    @cython.locals(index=Py_ssize_t)
     cdef int push(self, Task task) except -1
-    @cython.locals(index=Py_ssize_t, child=Py_ssize_t, size=Py_ssize_t)
     cdef Task pop(self)
+    @cython.locals(index=Py_ssize_t)
+    cdef int _push_on_heap(self, Task task) except -1
+    @cython.locals(index=Py_ssize_t, child=Py_ssize_t, size=Py_ssize_t)
+    cdef Task _pop_from_heap(self)
     cdef int wake_one(self) except -1
     cdef int wake_all(self) except -1
 

@@ -31,7 +31,11 @@ class Queue:
         self.pending: int = 0
         self.pending_bytes: int = 0
         self.demand: int = 0  # threads, coroutines and tasks that wait for a completion here
-        self.ready: list[Task] = []  # a binary heap
+        self.ready: int = 0
+        # Most tasks become ready in the order that they run in, and just stand in line.
+        self.first_in_line: Task | None = None
+        self.last_in_line: Task | None = None
+        self.heap: list[Task] = []  # the other ready tasks
         self.sleepers: list[Callable[[], object]] = []
         self.room_waiters: list[Callable[[], object]] = []
         self.submitted: int = 0
@@ -130,7 +134,30 @@ class Queue:
             self.wake_all()
 
     def push(self, task: Task) -> int:
-        heap = self.ready
+        self.ready += 1
+        if self.last_in_line is None:
+            self.first_in_line = task
+        elif _runs_before(self.last_in_line, task):
+            self.last_in_line.behind = task
+        else:
+            return self._push_on_heap(task)
+        self.last_in_line = task
+        return 0
+
+    def pop(self) -> Task | None:
+        if self.ready == 0:
+            return None
+        self.ready -= 1
+        task: Task | None = self.first_in_line
+        if task is None or (self.heap and _runs_before(self.heap[0], task)):
+            return self._pop_from_heap()
+        self.first_in_line, task.behind = task.behind, None
+        if self.first_in_line is None:
+            self.last_in_line = None
+        return task
+
+    def _push_on_heap(self, task: Task) -> int:
+        heap = self.heap
         index = len(heap)
         heap.append(task)
         while index > 0 and _runs_before(task, heap[(index - 1) >> 1]):
@@ -139,10 +166,8 @@ class Queue:
         heap[index] = task
         return 0
 
-    def pop(self) -> Task | None:
-        heap = self.ready
-        if not heap:
-            return None
+    def _pop_from_heap(self) -> Task:
+        heap = self.heap
         last: Task = heap.pop()
         size = len(heap)
         if size == 0:

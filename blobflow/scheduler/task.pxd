@@ -1,3 +1,7 @@
+cimport cython
+
+from .interpreter cimport hide
+from .origins cimport user_origin
 from .record cimport Record
 from .witness cimport Witness
 
@@ -15,6 +19,7 @@ cdef class Resource:
     cdef object payer
 
 
+@cython.final
 cdef class Task:
     cdef readonly long long id
     cdef readonly object name
@@ -24,12 +29,15 @@ cdef class Task:
     cdef public object fn
     cdef public dict accesses
     cdef public list owners
+    cdef dict linked
+    cdef list after
     cdef public object rng_key
     cdef public object role
     cdef public object layer
     cdef public Record record
     cdef readonly Witness witness
     cdef public bint replayable
+    cdef bint recorded
 
     cdef int stage
     cdef bint started
@@ -46,6 +54,7 @@ cdef class Task:
     cdef list waiters
     cdef Task older
     cdef Task newer
+    cdef Task behind
 
     cdef readonly object lane
     cdef long long position
@@ -55,4 +64,7 @@ cdef class Task:
 
 
 cpdef Task new_task(fn, queue, name, long priority)
+cpdef Task bare_task(fn, queue, name, long priority)
+cpdef int equip_for_streams(Task task) except -1
+cdef list _task_list()
 cpdef int declare(Task task, Resource resource, mode) except -1

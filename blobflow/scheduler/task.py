@@ -8,6 +8,7 @@ from typing import Any
 
 from . import waiting
 from .failures import Failure
+from .interpreter import hide
 from .origins import user_origin
 from .record import Record
 from .terms import COMPLETED, LAUNCHED, READ, WRITE, Mode
@@ -46,6 +47,9 @@ class Task:
     fn: Any
     accesses: dict[Resource, int]
     owners: list[Any] | None  # keeps the declared memory from being reused until launch
+    recorded: bool  # `accesses` and `owners` belong to a recording, and outlive the task
+    linked: dict[Resource, int] | None  # if not all accesses: `after` stands for the others
+    after: list[Task] | None
     rng_key: Any
     role: str | None  # the kind of lane that it asks for
     layer: Any  # for traces: None, a module's path, or an InPass
@@ -68,6 +72,7 @@ class Task:
     waiters: list[Callable[[], object]] | None
     older: Task | None  # neighbours among the queue's pending tasks
     newer: Task | None
+    behind: Task | None  # the next in the queue's line of ready tasks
 
     lane: Any
     position: int  # how many tasks its lane had launched, itself included
@@ -163,26 +168,42 @@ class Task:
 
 
 def new_task(fn: Any, queue: Any, name: Any, priority: Any) -> Task:
-    """A task that is not yet submitted, with every container that the atomic steps will fill."""
+    """A task that is not yet submitted, and has declared nothing."""
+    task: Task = bare_task(fn, queue, name, priority)
+    task.origin = user_origin()
+    task.accesses = {}
+    task.owners = []
+    return task
+
+
+def bare_task(fn: Any, queue: Any, name: Any, priority: Any) -> Task:
+    """With no origin, accesses or owners yet, but with the list that atomic steps will fill."""
     task: Task = Task.__new__(Task)
     task.fn = fn
     task.queue = queue
     task.name = name
     task.priority = priority
-    task.origin = user_origin()
-    task.accesses = {}
-    task.owners = []
-    task.successors = []
-    if queue.domain is not None:
-        task.followers = []
-        task.predecessors = []
+    task.successors = _task_list()
     if observers:
         task.witness = observers[0].new_witness()
     return task
 
 
+def equip_for_streams(task: Task) -> int:
+    task.followers = _task_list()
+    task.predecessors = _task_list()
+    return 0
+
+
+def _task_list() -> list[Task]:
+    """It is emptied or dropped when its task completes, and so is never part of a dead cycle."""
+    tasks: list[Task] = []
+    hide(tasks)
+    return tasks
+
+
 def declare(task: Task, resource: Resource, mode: Mode) -> int:
     """Add an access. Two different modes on one resource mean that it is read and written."""
-    if task.accesses.setdefault(resource, mode) != mode:
+    if task.accesses.setdefault(resource, mode) is not mode:
         task.accesses[resource] = WRITE
     return 0

@@ -1,4 +1,11 @@
+cimport cython
+
+from .interpreter cimport thread_serial
+
+
+@cython.final
 cdef class ThreadState:
+    cdef unsigned long long serial
     cdef public object task
     cdef public object recorder, interceptor
     cdef readonly list put_off
@@ -11,4 +18,5 @@ cdef class ThreadState:
     cdef int unshield(self) except -1
 
 cdef object _local, _SIGINT, _default_handler, _getsignal
+cdef ThreadState _last_state
 cpdef ThreadState this_thread()

@@ -11,6 +11,7 @@ from typing import Any
 
 from .errors import UsageError
 from .failures import Failure
+from .interpreter import thread_serial
 
 # A launch that has held a second Ctrl-C back for this long is stuck. A third ends it at any price.
 STUCK_SECONDS = 2.0
@@ -23,6 +24,7 @@ _getsignal = import_module("_signal").getsignal  # without the slow enum wrapper
 
 class ThreadState:
     def __init__(self) -> None:
+        self.serial: int = thread_serial()
         self.task: Any = None  # the task whose function is running here
         self.recorder: Any = None  # while a step is captured
         self.interceptor: Any = None  # may amend the tasks submitted here, or hold them back
@@ -57,12 +59,19 @@ class ThreadState:
         return 0
 
 
+# Of the thread that asked last, which nearly always asks next.
+_last_state = _local.state = ThreadState()
+
+
 def this_thread() -> ThreadState:
-    state: ThreadState
-    try:
-        state = _local.state
-    except AttributeError:
-        state = _local.state = ThreadState()
+    global _last_state
+    state: ThreadState = _last_state
+    if state.serial != thread_serial():
+        try:
+            state = _local.state
+        except AttributeError:
+            state = _local.state = ThreadState()
+        _last_state = state
     return state
 
 

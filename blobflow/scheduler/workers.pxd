@@ -1,3 +1,4 @@
+from .bed cimport Bed
 from .chunks cimport enlist, lend_a_hand
 from .engine cimport complete, perform
 from .lanes cimport Lane

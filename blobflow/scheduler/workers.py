@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .bed import Bed
 from .chunks import enlist, lend_a_hand
 from .engine import complete, perform
 from .lanes import Lane
@@ -57,11 +58,9 @@ class Activity:
 
 
 def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> None:
-    """The life of one worker. It sleeps on a lock of its own, and so uses no CPU when idle."""
+    """The life of one worker. It sleeps in a bed of its own, and so uses no CPU when idle."""
     task: Task | None
-    bed = threading.Lock()
-    bed.acquire()
-    wake = bed.release
+    bed: Bed = Bed()
     enlist(queue)
     while True:
         task = queue.pop()
@@ -75,12 +74,12 @@ def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> Non
             activity.enter()
             perform(task, open_context(task, lane))
             # The last task goes idle before it completes, so that `sync` returns after `on_idle`.
-            activity.leave(queue.pending > 1 and len(queue.ready) + len(task.successors) > 0)
+            activity.leave(queue.pending > 1 and queue.ready + len(task.successors) > 0)
             complete(task, queue)
             continue
         activity.relax()
         if not queue.ready and not lend_a_hand(queue):
             if queue.retired and queue.pending == 0:
                 return
-            queue.sleepers.append(wake)
-            bed.acquire()
+            queue.sleepers.append(bed)
+            bed.wait(queue.pending > 0 and activity.running > 0)

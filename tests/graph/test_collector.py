@@ -160,7 +160,7 @@ def test_memory_is_followed_and_not_held(make_device):
     with collecting() as collector:
         passing = device.blob(100, name="passing")
         task = device.exec(
-            lambda ctx, blob=passing: weakref.ref(ctx.write(blob).base), [old], [passing]
+            lambda ctx, blob=passing: weakref.ref(ctx.read(blob).base), [old], [passing]
         )
         memory = task.result()
         del passing, task

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from ...scheduler.task import Resource
 from ...scheduler.terms import READ
 from .recorder import Step
 
+# The earlier steps that one follows, oldest first, and the accesses that still have to be linked.
+Edges = tuple[list[int], dict[Resource, int]]
+
 # A rough cost of a GPU task, to tell which ones the step's length depends on.
 LAUNCH_SECONDS, BYTES_A_SECOND = 3e-6, 2e12
 
 
-def conflicts(steps: Sequence[Step]) -> list[int]:
+def conflicts(steps: Sequence[Step], among: Container[Resource] | None = None) -> list[int]:
     """For each step, the earlier ones that the scheduler would have it wait for."""
     writer: dict[Resource, int] = {}
     readers: dict[Resource, int] = {}
@@ -20,6 +23,8 @@ def conflicts(steps: Sequence[Step]) -> list[int]:
     for index, step in enumerate(steps):
         earlier = 0
         for resource, mode in step.accesses.items():
+            if among is not None and resource not in among:
+                continue
             earlier |= writer.get(resource, 0)
             if mode == READ:
                 readers[resource] = readers.get(resource, 0) | 1 << index
@@ -49,6 +54,14 @@ class Graph:
         self.parents.append(parents)
         self.ancestors.append(ancestors)
         return parents
+
+
+def stored_edges(steps: Sequence[Step], private: Container[Resource]) -> list[Edges]:
+    """For steps that alone can reach the `private` resources, and so always meet there alike."""
+    return [
+        (parents[::-1], {used: mode for used, mode in step.accesses.items() if used not in private})
+        for step, parents in zip(steps, Graph(conflicts(steps, private)).parents, strict=True)
+    ]
 
 
 def slack(steps: Sequence[Step]) -> list[float]:

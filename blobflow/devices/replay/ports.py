@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...scheduler.origins import user_origin
+from ...scheduler.task import Task
 from ...scheduler.terms import OVERWRITE, READ
+from ...scheduler.threads import ThreadState, this_thread
 from ..blob import Blob
 from ..context import Context
 from ..device import Device
@@ -29,6 +31,7 @@ class Replayer:
         self.owners: list[Any] = recording.owners
         self.written: list[Storage] = recording.written
         self.units: list[Step] = recording.units
+        self.edges: list[Any] = recording.edges
         self.is_one_graph: bool = recording.is_one_graph
 
     def run(self, sources: Sources) -> Blobs:
@@ -38,9 +41,32 @@ class Replayer:
             return self._launch_graph(sources)
         for index, port in enumerate(self.inputs):
             fill(port, *sources[index])
-        for unit in self.units:
-            unit.submit(self.owners)
+        thread: ThreadState = this_thread()
+        # An interceptor or a recorder keeps tasks for later, and orders them by what they declare.
+        if self.edges and thread.interceptor is None and thread.recorder is None:
+            self._submit_with_edges()
+        else:
+            for unit in self.units:
+                unit.submit(self.owners)
         return [port.to(port.device) for port in self.outputs]
+
+    def _submit_with_edges(self) -> int:
+        """Only what other tasks can reach is linked. The arenas keep two replays apart."""
+        device: Device
+        task: Task
+        parents: list[int]
+        tasks: list[Task] = []
+        for index, unit in enumerate(self.units):
+            device = unit.device
+            task = device._recorded_task(unit, unit.fn, unit.accesses, self.owners)
+            parents, task.linked = self.edges[index]
+            task.after = [tasks[parent] for parent in parents]
+            try:
+                device._submit(task, True, unit.fn if unit.is_graph else None)
+            finally:
+                task.after = None
+            tasks.append(task)
+        return 0
 
     def _launch_graph(self, sources: Sources) -> Blobs:
         source: Blob

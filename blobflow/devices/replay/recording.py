@@ -57,6 +57,7 @@ class Recording:
         self.owners: list[Any] = list(kept)
         self.arenas: list[Blob] = []
         self.units: list[Step] = []
+        self.edges: list[ordering.Edges] = []  # of each unit, or of none
         self.is_one_graph = False  # then its one unit also serves the inputs and outputs
         for lease in kept:
             if lease.storage.pool is not None and lease.storage.is_blank():
@@ -104,6 +105,8 @@ class Recording:
             unit.accesses |= dict.fromkeys(arenas, READ)
         fenced: dict[Resource, int] = dict.fromkeys([*arenas, *tokens], OVERWRITE)
         self.units.insert(0, Step(first, _nothing, f"start {self.name}", user_origin(), fenced))
+        if not any(device.check for device in devices):  # its seals follow every Blob's version
+            self.edges = ordering.stored_edges(self.units, {*temporaries, *tokens})
 
     def _plan_memory(
         self,

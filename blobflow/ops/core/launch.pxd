@@ -1,4 +1,6 @@
 from ...devices.blob cimport Blob
 from ...devices.device cimport Device
+from ...scheduler.interpreter cimport hide
+from ...scheduler.threads cimport this_thread
 from .base cimport TensorState, blob_of, region_of
 from .call cimport Call

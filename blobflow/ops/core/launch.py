@@ -7,6 +7,8 @@ from typing import Any
 
 from ...devices.blob import Blob
 from ...devices.device import Device
+from ...scheduler.interpreter import hide
+from ...scheduler.threads import this_thread
 from .base import TensorState, blob_of, mixed_devices, region_of
 from .call import Call
 
@@ -54,6 +56,9 @@ def launch(
             else:
                 writes.append(blob)
     assert device is not None
+    if this_thread().recorder is None:  # then only its task holds the call, and only until it runs
+        hide(call)
+        hide(call.regions)
     device.exec(
         call, reads, writes, overwrites=overwrites, name=name, rng=rng, replayable=replayable
     )

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """The machinery behind elementwise ops: broadcasting, promotion, layout and gradients."""
 
 from __future__ import annotations
@@ -13,8 +14,10 @@ from ...devices.arguments import DType
 from ..dtypes import FLOATS, as_float, boolean, float64, promote
 from ..kernels import elementwise
 from . import autograd, creation, raw
+from .base import TensorState
 from .launch import launch
 from .layout import Layout, broadcast, packed
+from .raw import allocate
 from .tensor import Tensor
 
 Operand = Any  # a Tensor, a number, or a NumPy array
@@ -78,19 +81,19 @@ class Pointwise:
         ]
 
     def __call__(self, *operands: Operand) -> Tensor:
-        first, operands, kinds = self.gather(operands)
+        first, given, kinds = self.gather(operands)
         computed, layout = _plan(self, kinds)
-        result = raw.allocate(first.device, layout)
-        self._launch(result, operands, computed)
-        if self.gradients and autograd.wanted(*operands):
-            self._attach(result, operands)
+        result = allocate(first.device, layout)
+        self._launch(result, given, computed)
+        if self.gradients and autograd.wanted(*given):
+            self._attach(result, given)
         return result
 
     def into(self, target: Tensor, *operands: Operand) -> Tensor:
         """Write the result into `target`, outside autograd."""
-        _, operands, kinds = self.gather(operands)
+        _, given, kinds = self.gather(operands)
         computed = self.check_fits(target, kinds)
-        self._launch(target, [_apart(operand, target) for operand in operands], computed)
+        self._launch(target, [_apart(operand, target) for operand in given], computed)
         return target
 
     def check_fits(self, target: Tensor, kinds: tuple[Any, ...]) -> DType:
@@ -105,11 +108,12 @@ class Pointwise:
 
     def gather(self, operands: Any) -> tuple[Tensor, Any, tuple[Any, ...]]:
         """The first Tensor, the operands as Tensors and Python numbers, and the kind of each."""
-        first = None
+        first: Any = None
         kinds: list[Any] = []
         for operand in operands:
-            if isinstance(operand, Tensor):
-                kinds.append(operand._layout)
+            if isinstance(operand, TensorState):
+                tensor = operand
+                kinds.append(tensor._layout)
                 first = operand if first is None else first
             elif type(operand) in (float, int, bool):
                 kinds.append(type(operand).__name__)
@@ -129,15 +133,16 @@ class Pointwise:
             return creation.tensor(operand, tensors[0].device)
         raise TypeError(f"{self.name} takes Tensors and numbers, not {type(operand).__name__}")
 
-    def _launch(self, result: Tensor, operands: Any, computed: DType) -> None:
-        if computed.kind in "iu":
-            limits = np.iinfo(computed)
-            for operand in operands:
-                if type(operand) is int and not limits.min <= operand <= limits.max:
+    def _launch(self, result: Tensor, operands: Any, computed: DType) -> int:
+        for operand in operands:
+            if type(operand) is int and computed.kind in "iu":
+                limits = np.iinfo(computed)
+                if not limits.min <= operand <= limits.max:
                     if self.typing is not comparing or abs(operand) >= 2**63:
                         raise ValueError(f"{self.name} got {operand}, which {computed} cannot hold")
                     computed = np.dtype(np.int64)
         launch(self.name, self.formula, operands, (result,), computed)
+        return 0
 
     def _attach(self, result: Tensor, operands: Any) -> None:
         values = [*operands, *[None] * (4 - len(operands)), result]

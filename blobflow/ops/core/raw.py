@@ -23,7 +23,7 @@ def over(blob: Blob, layout: Layout) -> Tensor:
 
 def allocate(device: Device, layout: Layout) -> Tensor:
     """For a packed layout. It reads as zeros, at no cost if a task overwrites it first."""
-    return over(device._new_blob(layout.physical_shape, layout.dtype), layout)
+    return over(Device._new_blob(device, layout.physical_shape, layout.dtype), layout)
 
 
 def new(device: Device, shape: Shape, dtype: DType, order: Order | None = None) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..core import assignment, fusion, raw
+from ..core.later import recipe_of
 from ..core.pointwise import Operand, Pointwise, dividing, numeric
 from ..core.tensor import Tensor
 
@@ -36,6 +37,8 @@ NEG = Pointwise("neg", np.negative, "-a", lambda g: -g, typing=numeric)
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     if alpha != 1:
         other = other * alpha
+    if recipe_of(input) is None and recipe_of(other) is None:
+        return ADD(input, other)
     fused = fusion.with_residual(input, other, False)
     if fused is None:
         fused = fusion.with_residual(other, input, False)

@@ -1,0 +1,11 @@
+cimport cython
+
+cdef object _QUIET, _ARRAY
+
+
+@cython.final
+cdef class Formula:
+    cdef readonly object numpy, cuda
+    cdef bint is_ufunc
+
+    cdef bint _needs_no_conversion(self, tuple arrays, computed) except -1

@@ -1,0 +1,5 @@
+cpdef tuple running_outside(str folder)
+cpdef object plain_function_name(fn)
+cpdef unsigned long long thread_serial() noexcept
+cpdef void hide(container) noexcept
+cpdef void reveal(container) noexcept
