@@ -1,0 +1,132 @@
+"""Tiled Cholesky with plain `exec`: the textbook loops, run in parallel by what they declare.
+
+python examples/cholesky.py --device cpu --size 4096 --tile 256 --trace cholesky.html
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import blobflow as bf
+
+Matrix = NDArray[np.float64]
+Place = tuple[int, int]  # a tile's row and column
+
+# Each kernel changes its first tile. `xp` is NumPy, which releases the GIL in them, or CuPy.
+
+
+def factor(xp: Any, tile: Any) -> None:
+    tile[...] = xp.linalg.cholesky(tile)
+
+
+def invert(xp: Any, inverse: Any, diagonal: Any) -> None:
+    """NumPy has no triangular solve, and one inverse makes a column's solves into products."""
+    inverse[...] = xp.linalg.inv(diagonal)
+
+
+def solve(xp: Any, tile: Any, inverse: Any) -> None:
+    tile[...] = tile @ inverse.T
+
+
+def update(xp: Any, tile: Any, left: Any, right: Any) -> None:
+    tile -= left @ right.T
+
+
+def steps(count: int) -> Iterator[tuple[Callable[..., None], Place, list[Place]]]:
+    """The serial algorithm on `count` rows of tiles: a kernel, what it writes and what it reads."""
+    for k in range(count):
+        yield factor, (k, k), []
+        inverse = (k, count)  # in a column of its own, beside the matrix
+        if k + 1 < count:
+            yield invert, inverse, [(k, k)]
+        for i in range(k + 1, count):
+            yield solve, (i, k), [inverse]
+        for j in range(k + 1, count):
+            for i in range(j, count):
+                yield update, (i, j), [(i, k), (j, k)]
+
+
+def cut(matrix: Matrix, side: int) -> dict[Place, Matrix]:
+    """Views of the lower triangle's tiles, and room for the inverses."""
+    count = -(-len(matrix) // side)
+    tiles = {(k, count): np.zeros((side, side)) for k in range(count - 1)}
+    for i in range(count):
+        for j in range(i + 1):
+            tiles[i, j] = matrix[i * side : (i + 1) * side, j * side : (j + 1) * side]
+    return tiles
+
+
+def joined(tiles: dict[Place, Any], size: int, side: int) -> Matrix:
+    lower = np.zeros((size, size))
+    for (i, j), tile in tiles.items():
+        if j <= i:
+            lower[i * side : (i + 1) * side, j * side : (j + 1) * side] = np.asarray(tile)
+    return lower
+
+
+def call(kernel: Callable[..., None], target: bf.Blob, sources: list[bf.Blob], ctx: Any) -> None:
+    kernel(ctx.xp, ctx.write(target), *map(ctx.read, sources))
+
+
+def submit(device: bf.Device, tiles: dict[Place, bf.Blob]) -> None:
+    for kernel, written, read in steps(max(row for row, _ in tiles) + 1):
+        target, sources = tiles[written], [tiles[place] for place in read]
+        device.exec(
+            partial(call, kernel, target, sources),
+            reads=sources,
+            writes=[target],
+            name=kernel.__name__,
+            priority=int(kernel is not update),  # all other work waits for the next column
+        )
+
+
+def positive_definite(size: int) -> Matrix:
+    noise = np.random.default_rng(0).random((size, size)) - 0.5
+    matrix = noise + noise.T
+    matrix[np.diag_indices(size)] += size
+    return matrix
+
+
+def residual(matrix: Matrix, lower: Matrix) -> float:
+    """How far `lower @ lower.T` is from `matrix`, seen through a random vector."""
+    probe = np.random.default_rng(1).standard_normal(len(matrix))
+    wanted = matrix @ probe
+    return float(np.linalg.norm(lower @ (probe @ lower) - wanted) / np.linalg.norm(wanted))
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--size", type=int, default=4096)
+    parser.add_argument("--tile", type=int, default=256)
+    parser.add_argument("--trace", metavar="FILE", help="save a trace of the factorization")
+    options = parser.parse_args(argv)
+    size, side = options.size, options.tile
+    if not 0 < side <= size:
+        parser.error(f"--tile must be from 1 to --size, not {side} for a size of {size}")
+
+    device = bf.device(options.device)
+    matrix = positive_definite(size)
+    tiles = {place: device.upload(tile, str(place)) for place, tile in cut(matrix, side).items()}
+    device.sync()
+    with bf.trace() if options.trace else contextlib.nullcontext() as trace:
+        start = time.perf_counter()
+        submit(device, tiles)
+        device.sync()
+        seconds = time.perf_counter() - start
+    if trace is not None:
+        trace.save(options.trace)
+    print(f"{device}: {seconds:.3f} s, {size**3 / 3 / seconds / 1e9:.1f} GFLOP/s")
+    print(f"relative residual: {residual(matrix, joined(tiles, size, side)):.1e}")
+
+
+if __name__ == "__main__":
+    main()
