@@ -1,0 +1,128 @@
+"""How each contender runs a workload. What it can prepare is ready before the clock starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
+
+import blobflow as bf
+
+from .graphs import Graph
+from .timing import Samples, fastest, in_turns, seconds
+from .workload import Workload, lasting, library
+
+Run = Callable[[], object]
+Runner = Callable[[Workload, int], list[Run]]  # its ways, of which the fastest counts
+
+CHECKED_MICROSECONDS = 5
+
+device_with = cache(bf.CPU)
+pool_with = cache(ThreadPoolExecutor)
+
+
+def blobflow(load: Workload, workers: int) -> list[Run]:
+    device = device_with(workers)
+    cells = [device.blob(1) for _ in range(load.graph.cells)]
+    tasks = [
+        (function, [cells[cell] for cell in node.reads], [cells[node.writes]])
+        for function, node in zip(load.functions, load.graph.nodes, strict=True)
+    ]
+
+    def run() -> None:
+        for function, reads, writes in tasks:
+            device.exec(function, reads=reads, writes=writes)
+        device.sync()
+
+    return [run]
+
+
+def thread_pool(load: Workload, workers: int) -> list[Run]:
+    """It knows no dependencies, so these are the usual ways to do without."""
+    functions, width = load.functions, load.graph.width
+
+    def in_order() -> None:
+        """One thread takes tasks as they came. That is the quickest when they are very short."""
+        pool = pool_with(1)
+        for function in functions:
+            future = pool.submit(function)
+        future.result()
+
+    def row_by_row() -> None:
+        pool = pool_with(workers)
+        for start in range(0, len(functions), width):
+            for future in [pool.submit(function) for function in functions[start : start + width]]:
+                future.result()
+
+    def waiting_inside() -> None:
+        pool = pool_with(workers)
+        futures: list[Future[None]] = []
+        for function, node in zip(functions, load.graph.nodes, strict=True):
+            futures.append(pool.submit(_after, [futures[at] for at in node.after], function))
+        for future in futures[-width:]:
+            future.result()
+
+    if width == 1:
+        return [in_order]
+    return [in_order, row_by_row] + [waiting_inside] * (width < len(functions))
+
+
+def _after(earlier: list[Future[None]], function: Run) -> None:
+    for future in earlier:
+        future.result()
+    function()
+
+
+def dask(load: Workload, workers: int) -> list[Run]:
+    """Its threaded scheduler on a finished graph, without the cost of `delayed`."""
+    from dask.task_spec import Task, TaskRef
+    from dask.threaded import get
+
+    graph = {
+        f"task-{index}": Task(
+            f"task-{index}", function, *(TaskRef(f"task-{at}") for at in node.after)
+        )
+        for index, (function, node) in enumerate(zip(load.functions, load.graph.nodes, strict=True))
+    }
+    return [partial(get, graph, list(graph)[-load.graph.width :], pool=pool_with(workers))]
+
+
+def openmp(load: Workload, workers: int) -> list[Run]:
+    return [partial(library().run_openmp, *load.arguments, workers)]
+
+
+def one_core(load: Workload, workers: int) -> list[Run]:
+    return [load.run_in_turn]
+
+
+RUNNERS: dict[str, Runner] = {
+    "blobflow": blobflow,
+    "ThreadPoolExecutor": thread_pool,
+    "Dask": dask,
+    "OpenMP (C)": openmp,
+}
+
+
+def check(runners: Mapping[str, Runner], graph: Graph, workers: int) -> None:
+    load = lasting(graph, CHECKED_MICROSECONDS)
+    wanted = load.outcome(load.run_in_turn)
+    for name, runner in runners.items():
+        if any(load.outcome(run) != wanted for run in runner(load, workers)):
+            raise SystemExit(f"{name} did not give the result of a serial run")
+
+
+def seconds_a_task(
+    entries: Mapping[str, tuple[Runner, Workload]], workers: int, runs: int
+) -> dict[str, Samples]:
+    """From the first submission to the last completion."""
+    trials = {
+        (name, way): partial(_time_a_task, run, load)
+        for name, (runner, load) in entries.items()
+        for way, run in enumerate(runner(load, workers))
+    }
+    samples = in_turns(trials, runs)
+    return {name: fastest(samples[key] for key in samples if key[0] == name) for name in entries}
+
+
+def _time_a_task(run: Run, load: Workload) -> float:
+    return seconds(run) / len(load.functions)

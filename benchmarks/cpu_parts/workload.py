@@ -1,0 +1,79 @@
+"""A graph with work in its tasks: a C function, which ctypes calls without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from .graphs import Graph, chain
+from .timing import seconds
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    source = Path(__file__).with_name("tasks.c")
+    with tempfile.TemporaryDirectory() as folder:
+        built = os.path.join(folder, "tasks.so")
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        flags = ["-O2", "-fopenmp", "-shared", "-fPIC"]
+        subprocess.run([*compiler, *flags, source, "-o", built], check=True)
+        return ctypes.CDLL(built)
+
+
+def nothing(*_: object) -> None:
+    pass
+
+
+class Workload:
+    """With no `rounds`, the tasks are empty."""
+
+    def __init__(self, graph: Graph, rounds: int = 0) -> None:
+        self.graph = graph
+        self.cells = np.zeros(graph.cells, np.uint64)
+        rows = [(node.writes, len(node.reads), *node.reads, 0, 0, 0)[:5] for node in graph.nodes]
+        self.table = np.array(rows, np.int32)
+        cells, start = ctypes.c_void_p(self.cells.ctypes.data), self.table.ctypes.data
+        amount = ctypes.c_int64(rounds)
+        self.arguments = (cells, ctypes.c_void_p(start), ctypes.c_int64(len(rows)), amount)
+        # They ignore their arguments, so that every contender can call the same ones.
+        self.functions: list[Callable[..., None]] = [
+            _task(cells, ctypes.c_void_p(address), amount) if rounds else nothing
+            for address in range(start, start + self.table.nbytes, self.table.strides[0])
+        ]
+
+    def run_in_turn(self) -> None:
+        """On one core, in C."""
+        library().run_in_turn(*self.arguments)
+
+    def outcome(self, run: Callable[[], object]) -> bytes:
+        self.cells.fill(0)
+        run()
+        return self.cells.tobytes()
+
+
+def _task(*arguments: object) -> Callable[..., None]:
+    work = library().work
+
+    def task(*_: object) -> None:
+        work(*arguments)
+
+    return task
+
+
+@functools.cache
+def rounds_a_second() -> float:
+    rounds = 1_000_000
+    run = Workload(chain(1), rounds).run_in_turn
+    return rounds / min(seconds(run) for _ in range(20))
+
+
+def lasting(graph: Graph, microseconds: float) -> Workload:
+    return Workload(graph, round(rounds_a_second() * microseconds / 1e6))
