@@ -151,7 +151,7 @@ cpdef int enlist(Queue queue) except -1:
 
 
 cpdef bint lend_a_hand(Queue queue) except -1:
-    """Help a task of `queue`. Atomic if there is none to help, so that the worker may then sleep."""
+    """Help a task of `queue`. Atomic if there is none, so that the worker may then sleep."""
     cdef _Offer offer
     cdef ThreadState thread
     for offer in _offers:

@@ -49,6 +49,7 @@ CASES = {
     "wide groups": Case((3, 9, 10, 57), 69, (3, 3), padding=(1, 0), groups=3),
     "ragged depthwise": Case((3, 19, 17, 87), 87, (5, 3), (2, 1), (2, 1), groups=87),
     "all padding": Case((2, 1, 1, 3), 4, (1, 1), (3, 3), (2, 2)),
+    "dilated depthwise": Case((2, 19, 23, 5), 5, (3, 4), (4, 6), (5, 3), (6, 4), groups=5),
     "empty": Case((0, 5, 5, 2), 3, (3, 3), padding=(1, 1)),
     "empty depthwise": Case((0, 5, 5, 2), 2, (3, 3), groups=2),
 }

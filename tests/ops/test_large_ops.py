@@ -1,5 +1,7 @@
 """Ops that are large enough to be split, with ragged edges: right values, and the same bits."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.gates import TIMEOUT
@@ -27,6 +29,8 @@ def residual(F, x, weight, bias, skip):
 CASES = {
     "linear": (lambda F, *x: F.relu(F.linear(*x)), (301, 270), (531, 270), (531,)),
     "matmul": (lambda F, a, b: a.T @ b, (333, 515), (333, 277)),
+    "deep matmul": (lambda F, a, b: a @ b, (21, 9001), (9001, 43)),
+    "thin linear": (lambda F, *x: F.relu(F.linear(*x)), (7, 1201), (2003, 1201), (2003,)),
     "batched matmul": (lambda F, a, b: a @ b, (3, 5, 131, 150), (5, 150, 141)),
     "convolution": (
         lambda F, *x: F.relu(F.conv2d(*x, padding=1)),
@@ -126,6 +130,17 @@ def test_updates_of_large_and_small_parameters(rule, settings, instruction_set, 
     one, many = (updated(train, on(make_device("cpu", workers), "float32")) for workers in (1, 5))
     assert one.tobytes() == many.tobytes()
     assert np.abs(one - updated(torch.optim, torch.tensor)).max() < 1e-4
+
+
+def test_a_long_window_over_a_long_signal_takes_memory_for_the_signal_alone():
+    x = bf.ones((1, 1, 1, 20_000), "cpu", requires_grad=True)
+    tracemalloc.start()
+    try:
+        ops.avg_pool2d(x, (1, 500), 1).sum().backward()
+        assert x.grad.numpy()[0, 0, 0, 10_000] == pytest.approx(1, abs=1e-4)
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_large_product_is_scaled_and_added():

@@ -13,6 +13,7 @@ from ...dtypes import float32
 # A pass over this many values takes about as long as waking a worker.
 CHUNK_VALUES = 1 << 16
 MOST_CHUNKS = 64
+GAP_BETWEEN_SUMS = 32  # values, so that two workers never add to one cache line
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -20,6 +21,11 @@ Function = TypeVar("Function", bound=Callable[..., None])
 def chunks_for(values: int) -> int:
     """For work that is like one pass over so many values."""
     return max(1, min(values // CHUNK_VALUES, MOST_CHUNKS))
+
+
+def partial_sums(chunks: int, size: int, dtype: Any) -> Any:
+    """A row of zeros for each chunk: `Chunk.own` in loops/dispatch.hpp."""
+    return np.zeros((chunks, size + GAP_BETWEEN_SUMS), dtype)[:, :size]
 
 
 def through_float32(kernel: Function) -> Function:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from . import native
-from .calling import chunks_for, through_float32
+from .calling import chunks_for, partial_sums, through_float32
+
+STRIP_ROWS = 8  # as in loops/columns.hpp
 
 
 @through_float32
@@ -19,7 +21,7 @@ def column_sums(kernel: str, x: Any, *arguments: Any, out: Any) -> None:
     """Run a kernel that sums the rows of each chunk, and add up the chunks in their order."""
     channels = x.shape[-1]
     rows = x.size // max(channels, 1)
-    parts = np.zeros((max(1, min(chunks_for(x.size), rows // 8)), *out.shape), x.dtype)
+    parts = partial_sums(max(1, min(chunks_for(x.size), rows // STRIP_ROWS)), out.size, x.dtype)
     native.run(kernel, len(parts), x, *arguments, parts, rows, channels)
     with np.errstate(all="ignore"):
-        np.add.reduce(parts, 0, out=out)
+        out[...] = np.add.reduce(parts).reshape(out.shape)

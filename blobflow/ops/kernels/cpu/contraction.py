@@ -11,11 +11,11 @@ import numpy as np
 from ..cuda.kernel import ceil_div
 from . import native
 
-# As in contraction.hpp. A block's width is a multiple of the widest panel.
+# As in loops/packing.hpp. A block's width is a multiple of the widest panel.
 TILE_ROWS, MOST_COLUMNS, WIDEST_PANEL = 6, 128, 32
 # Blocks shrink until there are this many chunks, or until a chunk has too few multiplications.
 WANTED_CHUNKS, LEAST_WORK = 32, 3 << 20
-# Each chunk packs its own panels, which takes about as long as multiplying eight rows with them.
+# Each chunk packs its own panels, which has to be worth it for its rows.
 MOST_ROWS, ENOUGH_ROWS = 1536, 256
 # A part of the depth writes a whole result of its own, which has to be added up afterwards.
 LEAST_PART = 768

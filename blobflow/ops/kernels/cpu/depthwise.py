@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..conv_spec import ConvSpec
+from .calling import partial_sums
 from .taps import Tables, sliding
-
-CACHE_LINE_VALUES = 16
 
 
 def applies(w: Any, spec: ConvSpec) -> bool:
-    return bool(w.shape[3] == 1 and spec.groups > 1)
+    return bool(w.shape[3] == 1 and spec.groups > 1 and w.size)
 
 
 def forward(x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
@@ -40,12 +39,10 @@ def data_gradient(dy: Any, w: Any, bias: Any, dx: Any, spec: ConvSpec) -> None:
 
 def filter_gradient(dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
     tables = _tables(x, dw, dy, spec, False)
-    # With a gap, so that two workers never write to one cache line.
-    parts = np.zeros((tables.chunks(dy), dw.size + CACHE_LINE_VALUES), dw.dtype)
-    arguments = (dy, _channel_per_filter(x, dw), parts, parts.shape[1])
-    tables.run("depthwise_filter_gradient", dy, *arguments)
+    parts = partial_sums(tables.chunks(dy), dw.size, dw.dtype)
+    tables.run("depthwise_filter_gradient", dy, dy, _channel_per_filter(x, dw), parts, dw.size)
     with np.errstate(all="ignore"):
-        dw.reshape(len(dw), -1).T[...] = parts.sum(0)[: dw.size].reshape(-1, len(dw))
+        dw.reshape(len(dw), -1).T[...] = parts.sum(0).reshape(-1, len(dw))
 
 
 def _tables(x: Any, w: Any, y: Any, spec: ConvSpec, backward: bool) -> Tables:

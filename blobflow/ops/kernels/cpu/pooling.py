@@ -9,7 +9,7 @@ import numpy as np
 
 from ..pool_spec import PoolSpec
 from .calling import through_float32
-from .taps import Pair, adaptive, bins_along, sliding
+from .taps import Pair, adaptive, bins, sliding, taps_inside
 
 
 @through_float32
@@ -41,7 +41,8 @@ def average(
 def adaptive_average(source: Any, out: Any, backward: bool) -> None:
     large, small = _sizes(source, out, backward)
     divisors = np.outer(*_bin_lengths(large, small)).astype(out.dtype)
-    adaptive(large, small, backward).run("average", out, source, out, divisors, backward)
+    tables = adaptive(out.shape[1:3], source.shape[1:3])
+    tables.run("average", out, source, out, divisors, backward)
 
 
 def _sizes(source: Any, out: Any, backward: bool) -> tuple[Pair, Pair]:
@@ -50,17 +51,17 @@ def _sizes(source: Any, out: Any, backward: bool) -> tuple[Pair, Pair]:
     return large.shape[1:3], small.shape[1:3]
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def _window_lengths(large: Pair, small: Pair, spec: PoolSpec, count_padding: bool) -> list[Any]:
     """The taps that count, along each axis. What hangs over the padding's far edge never does."""
     lengths = []
     for size, windows, kernel, stride, padding, dilation in zip(large, small, *spec, strict=True):
-        places = (np.arange(windows) * stride - padding)[:, None] + np.arange(kernel) * dilation
         margin = padding if count_padding else 0
-        lengths.append(((places >= -margin) & (places < size + margin)).sum(axis=1))
+        spans = taps_inside(size + 2 * margin, windows, kernel, stride, padding - margin, dilation)
+        lengths.append(spans.counts)
     return lengths
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=128)
 def _bin_lengths(large: Pair, small: Pair) -> list[Any]:
-    return [bins_along(size, bins)[1] for size, bins in zip(large, small, strict=True)]
+    return [bins(*sizes).counts for sizes in zip(large, small, strict=True)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,48 +28,68 @@ class Tables(NamedTuple):
         native.run(kernel, self.chunks(images), *arguments, self.down, self.across, *sizes)
 
 
-@lru_cache(maxsize=256)
+class Spans(NamedTuple):
+    """For each place along an axis: its first source and tap, and how many follow at even steps."""
+
+    sources: Any
+    taps: Any
+    counts: Any
+    source_step: int = 1
+    tap_step: int = 1
+
+
+@lru_cache(maxsize=128)
 def sliding(large: Pair, small: Pair, window: tuple[Pair, ...], backward: bool) -> Tables:
     """`window` is the kernel's size, stride, padding and dilation. Tap (r, s) is `r * S + s`.
 
     Forward, each pixel of the small image draws on the large one; backward, the other way round.
     """
-    axes = []
-    for axis, (kernel, stride, padding, dilation) in enumerate(zip(*window, strict=True)):
-        outputs, taps = np.indices((small[axis], kernel)).reshape(2, -1)
-        inputs = outputs * stride - padding + taps * dilation
-        numbers = taps * window[0][1] if axis == 0 else taps
-        inside = (inputs >= 0) & (inputs < large[axis])
-        axes.append((outputs[inside], inputs[inside], numbers[inside]))
-    return _tables(axes, large, small, backward)
+    spans_along = _windows_over if backward else taps_inside
+    spans = [spans_along(*sizes) for sizes in zip(large, small, *window, strict=True)]
+    return _tables(spans, small if backward else large, window[0][1])
 
 
-@lru_cache(maxsize=256)
-def adaptive(large: Pair, small: Pair, backward: bool) -> Tables:
-    axes = []
-    for size, bins in zip(large, small, strict=True):
-        starts, lengths = bins_along(size, bins)
-        outputs, taps = np.nonzero(np.arange(lengths.max()) < lengths[:, None])
-        axes.append((outputs, starts[outputs] + taps, taps))
-    return _tables(axes, large, small, backward)
+@lru_cache(maxsize=128)
+def adaptive(size: Pair, source_size: Pair) -> Tables:
+    """Backward too: pixel i is in bin j exactly when j is in bin i of the opposite resizing."""
+    return _tables([bins(*sizes) for sizes in zip(source_size, size, strict=True)], source_size, 0)
 
 
-def bins_along(size: int, bins: int) -> tuple[Any, Any]:
-    """The start and the length of each bin of an adaptive pooling."""
-    index = np.arange(bins)
-    starts = index * size // bins
-    return starts, ((index + 1) * size + bins - 1) // bins - starts
+def taps_inside(
+    size: int, windows: int, kernel: int, stride: int, padding: int, dilation: int
+) -> Spans:
+    starts = np.arange(windows) * stride - padding
+    first = np.maximum(0, -(starts // dilation))
+    last = np.minimum(kernel - 1, (size - 1 - starts) // dilation)
+    return Spans(starts + first * dilation, first, np.maximum(0, last - first + 1), dilation)
 
 
-def _tables(axes: list[tuple[Any, Any, Any]], large: Pair, small: Pair, backward: bool) -> Tables:
+def bins(size: int, count: int) -> Spans:
+    index = np.arange(count)
+    starts = index * size // count
+    return Spans(starts, 0 * index, ((index + 1) * size + count - 1) // count - starts)
+
+
+def _windows_over(
+    size: int, windows: int, kernel: int, stride: int, padding: int, dilation: int
+) -> Spans:
+    """For each input, the solutions of `window * stride + tap * dilation == input + padding`."""
+    common = gcd(stride, dilation)
+    tap_step, back = stride // common, dilation // common
+    places, remainders = np.divmod(np.arange(size) + padding, common)
+    taps = places * pow(back, -1, tap_step) % tap_step
+    sources = (places - taps * back) // tap_step
+    first = np.maximum(0, -((windows - 1 - sources) // back))
+    last = np.minimum(sources // back, (kernel - 1 - taps) // tap_step)
+    counts = np.where(remainders, 0, np.maximum(0, last - first + 1))
+    return Spans(sources - first * back, taps + first * tap_step, counts, -back, tap_step)
+
+
+def _tables(axes: list[Spans], source_size: Pair, taps_in_row: int) -> Tables:
     tables, taps = [], 1.0
-    for axis, (places, sources, numbers) in enumerate(axes):
-        sizes = (small[axis], large[axis])
-        if backward:
-            places, sources, sizes = sources, places, (large[axis], small[axis])
-        order = np.argsort(places, kind="stable")
-        firsts = np.searchsorted(places[order], np.arange(sizes[0] + 1))
-        entries = np.stack([sources[order], numbers[order]], 1).ravel()
-        tables.append(np.concatenate([sizes, 3 + sizes[0] + 2 * firsts, entries], dtype=np.int64))
-        taps *= len(places) / max(sizes[0], 1)
+    for spans, size, scale in zip(axes, source_size, (taps_in_row, 1), strict=True):
+        head = (len(spans.counts), size, spans.source_step, spans.tap_step * scale)
+        body = np.stack([spans.sources, spans.taps * scale, spans.counts], 1).ravel()
+        tables.append(np.concatenate([head, body], dtype=np.int64))
+        taps *= spans.counts.sum() / max(len(spans.counts), 1)
     return Tables(tables[0], tables[1], max(2, round(taps)))

@@ -1,5 +1,5 @@
 // Passes over a (rows, channels) matrix. A chunk takes some rows, and leaves its sums in its own
-// row of `parts`, which starts as zeros.
+// row of `parts`.
 
 // The rows of batch norm's `stats`, and its kinds of mask.
 enum { MEAN, INVERSE_STD, SCALE, BIAS };
@@ -23,6 +23,7 @@ INLINE void for_strips(Chunk chunk, Index rows, Index channels, Index planes, Vi
   }
 }
 
+#define STRIP_VISITOR [=](auto lanes, Index c, Range strip, int plane, Index byte) INLINED
 #define FOR_ROWS(row, strip) for (Index row = strip.start; row < strip.stop; row++)
 
 // Also asks for the same place two strips on, since processors do not foresee this order.
@@ -52,7 +53,7 @@ struct Affine {
 template <class T>
 void sum_rows(Chunk chunk, const T* x, const T* relu_output, T* masked, T* parts, Index rows,
               Index channels) {
-  for_strips<T>(chunk, rows, channels, 1, [=](auto lanes, Index c, Range strip, int, Index) INLINED {
+  for_strips<T>(chunk, rows, channels, 1, STRIP_VISITOR {
     using L = decltype(lanes);
     typename L::Real zero = {}, sum = {};
     FOR_ROWS(row, strip) {
@@ -63,20 +64,21 @@ void sum_rows(Chunk chunk, const T* x, const T* relu_output, T* masked, T* parts
       }
       sum += values;
     }
-    add_to<L>(parts + chunk.index * channels + c, sum);
+    add_to<L>(chunk.own(parts, channels) + c, sum);
   });
 }
 
 template <class T>
-void centred_squares(Chunk chunk, const T* x, const T* means, T* parts, Index rows, Index channels) {
-  for_strips<T>(chunk, rows, channels, 1, [=](auto lanes, Index c, Range strip, int, Index) INLINED {
+void centred_squares(Chunk chunk, const T* x, const T* means, T* parts, Index rows,
+                     Index channels) {
+  for_strips<T>(chunk, rows, channels, 1, STRIP_VISITOR {
     using L = decltype(lanes);
     typename L::Real mean = L::load(means + c), sum = {};
     FOR_ROWS(row, strip) {
       auto centred = L::load(cell(x, row, channels, c)) - mean;
       sum += centred * centred;
     }
-    add_to<L>(parts + chunk.index * channels + c, sum);
+    add_to<L>(chunk.own(parts, channels) + c, sum);
   });
 }
 
@@ -84,7 +86,7 @@ template <class T>
 void normalize(Chunk chunk, const T* x, const T* stats, const T* residual, T* y, Index y_step,
                std::uint8_t* passed, Index planes, Index relu, Index rows, Index channels) {
   Index bytes = channels / planes;
-  auto visit = [=](auto lanes, Index c, Range strip, int plane, Index byte) INLINED {
+  for_strips<T>(chunk, rows, channels, planes, STRIP_VISITOR {
     using L = decltype(lanes);
     Affine<L, T> affine(stats + c, channels);
     FOR_ROWS(row, strip) {
@@ -97,8 +99,7 @@ void normalize(Chunk chunk, const T* x, const T* stats, const T* residual, T* y,
       }
       L::store(cell(y, row, y_step, c), relu ? L::relu(values) : values);
     }
-  };
-  for_strips<T>(chunk, rows, channels, planes, visit);
+  });
 }
 
 // A row of `parts` holds the sums of the gradient, and then those of its product with x - mean.
@@ -107,7 +108,7 @@ void backward_sums(Chunk chunk, const T* grad, Index grad_step, const T* more, I
                    const T* x, const T* stats, const std::uint8_t* passed, Index planes, Index mask,
                    T* kept, T* parts, Index rows, Index channels) {
   Index bytes = channels / planes;
-  auto visit = [=](auto lanes, Index c, Range strip, int plane, Index byte) INLINED {
+  for_strips<T>(chunk, rows, channels, planes, STRIP_VISITOR {
     using L = decltype(lanes);
     Affine<L, T> affine(stats + c, channels);
     typename L::Real zero = {}, total = {}, moment = {};
@@ -121,17 +122,16 @@ void backward_sums(Chunk chunk, const T* grad, Index grad_step, const T* more, I
       total += g;
       moment += g * (values - affine.mean);
     }
-    add_to<L>(parts + 2 * chunk.index * channels + c, total);
-    add_to<L>(parts + (2 * chunk.index + 1) * channels + c, moment);
-  };
-  for_strips<T>(chunk, rows, channels, planes, visit);
+    add_to<L>(chunk.own(parts, 2 * channels) + c, total);
+    add_to<L>(chunk.own(parts, 2 * channels) + channels + c, moment);
+  });
 }
 
-// `slopes` is null if the statistics were fixed. Its rows are a constant and the factor of x - mean.
+// The rows of `slopes` are a constant and the factor of x - mean. Fixed statistics have none.
 template <class T>
 void backward_input(Chunk chunk, const T* grad, Index grad_step, const T* x, const T* stats,
                     const T* slopes, T* dx, Index mask, Index rows, Index channels) {
-  for_strips<T>(chunk, rows, channels, 1, [=](auto lanes, Index c, Range strip, int, Index) INLINED {
+  for_strips<T>(chunk, rows, channels, 1, STRIP_VISITOR {
     using L = decltype(lanes);
     Affine<L, T> affine(stats + c, channels);
     typename L::Real zero = {}, shift = {}, slope = {};
@@ -140,7 +140,8 @@ void backward_input(Chunk chunk, const T* grad, Index grad_step, const T* x, con
       auto g = L::load(cell(grad, row, grad_step, c)), values = L::load(cell(x, row, channels, c));
       if (mask == RECOMPUTED) g = affine(values) > 0 ? g : zero;
       g *= affine.scale;
-      L::store(cell(dx, row, channels, c), slopes ? g + ((values - affine.mean) * slope + shift) : g);
+      if (slopes) g += (values - affine.mean) * slope + shift;
+      L::store(cell(dx, row, channels, c), g);
     }
   });
 }

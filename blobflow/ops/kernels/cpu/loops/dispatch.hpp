@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <type_traits>
 #include <utility>
@@ -13,9 +14,18 @@ struct Range {
   Index start, stop;
 };
 
+// As in calling.py.
+constexpr Index GAP_BETWEEN_SUMS = 32;
+
 struct Chunk {
   Index index, count;
   Range share_of(Index total) const { return {total * index / count, total * (index + 1) / count}; }
+
+  // This chunk's row in an array from `partial_sums`, which starts as zeros.
+  template <class T>
+  T* own(T* parts, Index size) const {
+    return parts + index * (size + GAP_BETWEEN_SUMS);
+  }
 };
 
 union Word {
@@ -65,8 +75,9 @@ struct Adapter<function> {
   }
 };
 
+#define ENTRY(function) Adapter<function>::enter
 #define KERNEL(name) \
-  {#name, Adapter<name<float>>::signature, Adapter<name<float>>::enter, Adapter<name<double>>::enter}
+  {#name, Adapter<name<float>>::signature, ENTRY(name<float>), ENTRY(name<double>)}
 #define INLINE inline __attribute__((always_inline))
 #define NOT_INLINE __attribute__((noinline))
 #define INLINED __attribute__((always_inline))  // for a lambda
@@ -121,6 +132,7 @@ END_TARGET
 // A list that ends with a null name; or null, if this processor cannot run such code.
 static const Kernel* kernels_for(const char* instruction_set) {
 #ifdef __x86_64__
+  __builtin_cpu_init();
 #define HAS __builtin_cpu_supports
   bool has_avx2 = HAS("avx2") && HAS("fma");
   bool has_avx512 = HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq");

@@ -1,9 +1,10 @@
 // Included once for each instruction set, in a namespace that has VECTOR_BYTES and TILE_VECTORS.
 
 #include "vectors.hpp"
-// The rest need only that one.
-#include "columns.hpp"
+#include "packing.hpp"
+#include "tiles.hpp"
 #include "contraction.hpp"
+#include "columns.hpp"
 #include "updates.hpp"
 #include "windows.hpp"
 

@@ -1,32 +1,38 @@
 // Kernels in which each pixel of channels-last images draws on a few pixels of other images.
 
-// For each place along one axis, the places that it draws on. taps.py makes these.
-struct TapTable {
-  Index size, source_size;
-  Index starts[1];  // size + 1 of them, in words from the table's start; then the Taps
+// The sources that one place along an axis draws on: the first, its tap, and how many.
+struct Span {
+  Index source, tap, count;
+};
 
-  struct Tap {
-    Index source, number;
-  };
-  INLINE const Tap* first(Index place) const {
-    const Index* words = &size;
-    return reinterpret_cast<const Tap*>(words + words[2 + place]);
+// taps.py makes these. A Span for each place follows.
+struct TapTable {
+  Index size, source_size, source_step, tap_step;
+
+  INLINE Span operator[](Index place) const {
+    return reinterpret_cast<const Span*>(this + 1)[place];
   }
 };
 
 struct Window {
-  const TapTable::Tap *top, *bottom, *left, *right;
-  Index width;  // of the source
+  TapTable down, across;
+  Span rows, columns;
   Index image;  // the first source pixel of this image
   Index place;  // of this pixel in its own image
+
+  INLINE Index first_tap() const {
+    return rows.count && columns.count ? rows.tap + columns.tap : 0;
+  }
 
   // Calls `visit(source pixel within the image, number of the tap)`, and `end_row()`.
   template <class Visit, class EndRow>
   INLINE void for_taps(Visit visit, EndRow end_row) const {
-    for (auto* row = top; row < bottom; row++) {
-      for (auto* tap = left; tap < right; tap++)
-        visit(row->source * width + tap->source, row->number + tap->number);
+    Index source = rows.source * across.source_size + columns.source, tap = rows.tap + columns.tap;
+    for (Index r = 0; r < rows.count; r++) {
+      for (Index s = 0; s < columns.count; s++)
+        visit(source + s * across.source_step, tap + s * across.tap_step);
       end_row();
+      source += down.source_step * across.source_size, tap += down.tap_step;
     }
   }
   template <class Visit>
@@ -43,11 +49,10 @@ INLINE void for_windows(Chunk chunk, const TapTable* down, const TapTable* acros
   Range mine = chunk.share_of(images * height * width);
   for (Index pixel = mine.start; pixel < mine.stop;) {
     Index column = pixel % width, row = pixel / width % height, image = pixel / width / height;
-    Window window = {down->first(row), down->first(row + 1), nullptr, across->first(column),
-                     across->source_size, image * down->source_size * across->source_size, 0};
+    Index first_source = image * down->source_size * across->source_size;
+    Window window = {*down, *across, (*down)[row], {}, first_source, 0};
     for (; column < width && pixel < mine.stop; column++, pixel++) {
-      window.left = window.right;
-      window.right = across->first(column + 1);
+      window.columns = (*across)[column];
       window.place = row * width + column;
       for_channels<T, 4>(channels, [&](auto lanes, Index c) INLINED {
         visit(lanes, c, pixel * channels + c, window);
@@ -57,21 +62,20 @@ INLINE void for_windows(Chunk chunk, const TapTable* down, const TapTable* acros
 }
 
 #define WINDOWS const TapTable *down, const TapTable *across, Index images, Index channels
-#define VISITOR [=](auto lanes, Index c, Index at, const Window& window) INLINED
+#define WINDOW_VISITOR [=](auto lanes, Index c, Index at, const Window& window) INLINED
 // For each of the vectors: `v` is its number, and `o` its offset.
 #define EACH_VECTOR PRAGMA(GCC unroll 4) for (int v = 0, o = 0; v < L::count; v++, o += L::width)
 
 // The first of equal maxima wins, and the last NaN beats them all. `taps` has int32 if `wide`.
 template <class T>
 void max_forward(Chunk chunk, const T* x, T* y, void* taps, Index wide, WINDOWS) {
-  for_windows<T>(chunk, down, across, images, channels, VISITOR {
+  for_windows<T>(chunk, down, across, images, channels, WINDOW_VISITOR {
     using L = decltype(lanes);
     typename L::Real best[L::count];
     typename L::Integer winner[L::count], zero = {};
-    bool empty = window.top == window.bottom || window.left == window.right;
     EACH_VECTOR {
       best[v] = typename L::Real{} - T(INFINITY);
-      winner[v] = zero + IntegerLike<T>(empty ? 0 : window.top->number + window.left->number);
+      winner[v] = zero + IntegerLike<T>(window.first_tap());
     }
     window.for_taps([&](Index source, Index tap) INLINED {
       EACH_VECTOR {
@@ -91,7 +95,7 @@ void max_forward(Chunk chunk, const T* x, T* y, void* taps, Index wide, WINDOWS)
 
 template <class T>
 void max_backward(Chunk chunk, const T* dy, const void* taps, Index wide, T* dx, WINDOWS) {
-  for_windows<T>(chunk, down, across, images, channels, VISITOR {
+  for_windows<T>(chunk, down, across, images, channels, WINDOW_VISITOR {
     using L = decltype(lanes);
     typename L::Real sums[L::count] = {}, zero = {};
     window.for_taps([&](Index source, Index tap) INLINED {
@@ -110,7 +114,7 @@ void max_backward(Chunk chunk, const T* dy, const void* taps, Index wide, T* dx,
 // `divisors` has one for each pixel of a pooled image: the result, or if `backward` the source.
 template <class T>
 void average(Chunk chunk, const T* x, T* y, const T* divisors, Index backward, WINDOWS) {
-  for_windows<T>(chunk, down, across, images, channels, VISITOR {
+  for_windows<T>(chunk, down, across, images, channels, WINDOW_VISITOR {
     using L = decltype(lanes);
     typename L::Real sums[L::count] = {}, row[L::count] = {};  // two levels, for large windows
     auto add_tap = [&](Index source, Index) INLINED {
@@ -129,11 +133,12 @@ void average(Chunk chunk, const T* x, T* y, const T* divisors, Index backward, W
 // `w` is (taps, channels).
 template <class T>
 void depthwise(Chunk chunk, const T* x, const T* w, const T* bias, T* y, Index relu, WINDOWS) {
-  for_windows<T>(chunk, down, across, images, channels, VISITOR {
+  for_windows<T>(chunk, down, across, images, channels, WINDOW_VISITOR {
     using L = decltype(lanes);
     typename L::Real sums[L::count] = {};
     window.for_taps([&](Index source, Index tap) INLINED {
-      const T *values = x + (window.image + source) * channels + c, *weights = w + tap * channels + c;
+      const T* values = x + (window.image + source) * channels + c;
+      const T* weights = w + tap * channels + c;
       EACH_VECTOR sums[v] += L::load(values + o) * L::load(weights + o);
     });
     EACH_VECTOR {
@@ -143,12 +148,12 @@ void depthwise(Chunk chunk, const T* x, const T* w, const T* bias, T* y, Index r
   });
 }
 
-// Adds to the chunk's own (taps, channels) in `parts`, which are `part_step` apart.
+// Adds to the chunk's own (taps, channels) in `parts`.
 template <class T>
-void depthwise_filter_gradient(Chunk chunk, const T* dy, const T* x, T* parts, Index part_step,
+void depthwise_filter_gradient(Chunk chunk, const T* dy, const T* x, T* parts, Index size,
                                WINDOWS) {
-  T* dw = parts + chunk.index * part_step;
-  for_windows<T>(chunk, down, across, images, channels, VISITOR {
+  T* dw = chunk.own(parts, size);
+  for_windows<T>(chunk, down, across, images, channels, WINDOW_VISITOR {
     using L = decltype(lanes);
     typename L::Real g[L::count];
     EACH_VECTOR g[v] = L::load(dy + at + o);
