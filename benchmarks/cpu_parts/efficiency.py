@@ -14,7 +14,7 @@ MICROSECONDS = (10, 20, 60, 200, 1000)
 WIDTH = 8 * CORES
 SECONDS = 0.15  # of work for each core in a run
 # A peer's cost for each task would otherwise make the runs of the shortest ones take minutes.
-MOST_TASKS = {"ThreadPoolExecutor": 100 * WIDTH, "Dask": 100 * WIDTH}
+MOST_TASKS = {"ThreadPoolExecutor": 100 * WIDTH, "Dask": 100 * WIDTH, "OpenMP (C)": 250 * WIDTH}
 
 
 def run(plot: str | None = None) -> None:
