@@ -10,10 +10,10 @@ import typing as _typing
 from .devices.blob import Blob as Blob
 from .devices.context import Context as Context
 from .devices.cpu import CPU as CPU
-from .devices.cuda import CUDA as CUDA
+from .devices.cuda.device import CUDA as CUDA
 from .devices.device import Device as Device
 from .devices.registry import device as device
-from .devices.simulated import Simulated as Simulated
+from .devices.streams.simulated import Simulated as Simulated
 from .scheduler.errors import AccessError as AccessError
 from .scheduler.errors import BlobflowError as BlobflowError
 from .scheduler.errors import CaptureError as CaptureError

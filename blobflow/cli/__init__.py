@@ -13,6 +13,7 @@ from typing import NoReturn
 import blobflow as bf
 from blobflow.cli import info, inspect, stress, train
 from blobflow.cli.errors import CommandError
+from blobflow.cli.job import refuse_once
 
 _COMMANDS = {"train": train, "inspect": inspect, "stress": stress, "info": info}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what shells report for SIGINT and SIGPIPE
@@ -21,7 +22,10 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # what shells report for SIGINT and SIGPI
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # argparse would bury the message under the whole usage text.
-        self.exit(2, f"{self.prog}: error: {message} (see '{self.prog} --help')\n")
+        refuse_once(
+            lambda text: self.exit(2, f"{self.prog}: error: {text} (see '{self.prog} --help')\n"),
+            message,
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:

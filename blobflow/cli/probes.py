@@ -11,7 +11,8 @@ import sys
 from collections.abc import Callable
 
 import blobflow as bf
-from blobflow.devices import cuda, libcuda
+from blobflow.devices.cuda import device as cuda
+from blobflow.devices.cuda import libcuda
 
 _CAPABILITY = (75, 76)  # CUdevice_attribute: major and minor
 

@@ -11,7 +11,7 @@ from blobflow import train
 from blobflow.cli import batches, datasets, fitting, placement, resuming, traces, train_flags
 from blobflow.cli.datasets import Dataset
 from blobflow.cli.errors import CommandError, SharedError
-from blobflow.cli.job import Job, refuse_once
+from blobflow.cli.job import Job
 from blobflow.cli.network import Network, build, measure_sizes
 from blobflow.cli.resuming import Progress
 
@@ -19,7 +19,6 @@ from blobflow.cli.resuming import Progress
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     train_flags.add_arguments(parser)
     parser.epilog = "Under mpiexec, each process trains on its part of every batch."
-    parser.error = partial(refuse_once, parser.error)  # type: ignore[method-assign]
 
 
 def run(args: argparse.Namespace) -> None:

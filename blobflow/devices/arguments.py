@@ -24,7 +24,7 @@ def as_dtype(dtype: Any) -> DType:
     except TypeError:
         raise TypeError(f"{dtype!r} is not a dtype") from None
     if dtype is None or (result.kind not in "biufc" and not is_bfloat16(result)):
-        raise TypeError(f"a Blob holds numbers or booleans, not dtype {dtype!r}")
+        raise TypeError(f"a Blob holds numbers or booleans, not dtype {dtype}")
     return result if result.isnative else result.newbyteorder("=")
 
 

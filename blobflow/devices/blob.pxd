@@ -1,5 +1,8 @@
 from .storage cimport Storage
 
+# In C, it outlasts the module's dict: a Lease may be dropped while Python shuts down.
+cdef object perf_counter
+
 
 cdef class Lease:
     cdef readonly Storage storage

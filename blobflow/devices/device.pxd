@@ -4,7 +4,7 @@ from ..scheduler.queue cimport Queue
 from ..scheduler.task cimport Task, bare_task, declare, equip_for_streams, new_task
 from ..scheduler.threads cimport ThreadState, this_thread
 from .blob cimport Blob, new_blob
-from .launcher cimport Launcher
+from .streams.launcher cimport Launcher
 from .memory cimport Pool
 from .storage cimport Storage, new_storage
 from .tracing cimport begin

@@ -20,14 +20,16 @@ from ..scheduler.queue import Queue
 from ..scheduler.task import Task, bare_task, declare, equip_for_streams, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
-from . import checking, seals, serial, transfers
+from . import serial, transfers
 from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape, is_switched_on
 from .blob import Blob, new_blob
+from .checking import seals
+from .checking.call import CheckedCall, verify_host_read
 from .context import Context
-from .launcher import Launcher
 from .memory import Pool
 from .put_off import submit_all_put_off, submit_put_off_readers
 from .storage import Storage, new_storage
+from .streams.launcher import Launcher
 from .tracing import begin, sinks
 
 if TYPE_CHECKING:
@@ -201,7 +203,7 @@ class Device:
     def _read(self, storage: Storage) -> Any:
         """A host copy of a Blob of this device whose writer has completed."""
         if self.check:
-            checking.verify_host_read(storage)
+            verify_host_read(storage)
         return self._copy_to_host(storage)
 
     def _copy_to_host(self, storage: Storage) -> Any:
@@ -270,7 +272,7 @@ class Device:
             self._random_tasks += task.rng_key
             task.rng_key = (self._seed ^ self._seed_mask, count)
         if self.check:
-            task.fn = checking.CheckedCall(task, self._space)
+            task.fn = CheckedCall(task, self._space)
         if sinks:
             begin(task, graph)
         return 0

@@ -9,9 +9,9 @@ import warnings
 
 from ..scheduler.errors import DeviceUnavailableError
 from .cpu import CPU
-from .cuda import CUDA, has_driver
+from .cuda.device import CUDA, has_driver
 from .device import Device
-from .simulated import Simulated
+from .streams.simulated import Simulated
 
 _shared: dict[str, Device] = {}
 _lock = threading.RLock()

@@ -3,7 +3,7 @@ from ..scheduler.task cimport Resource, Task
 from ..scheduler.threads cimport ThreadState, this_thread
 from ..scheduler.workers cimport Activity
 from .context cimport DeviceLane, open_context
-from .launcher cimport Launcher
+from .streams.launcher cimport Launcher
 
 
 cdef list _launched

@@ -15,7 +15,7 @@ from ..scheduler.threads import ThreadState, this_thread
 from ..scheduler.workers import Activity
 from .blas_threads import blas_threads
 from .context import DeviceLane, open_context
-from .launcher import Launcher
+from .streams.launcher import Launcher
 
 # A coroutine stands in line for this long at a time, and then gives its loop as long.
 POLL_SECONDS = 0.001

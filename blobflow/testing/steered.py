@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..devices.context import DeviceLane
-from ..devices.simulated import Simulated, SimulatedDriver
-from ..devices.stream_device import StreamDevice
+from ..devices.streams.device import StreamDevice
+from ..devices.streams.simulated import Simulated, SimulatedDriver
 from ..scheduler.task import Task
 from ..scheduler.terms import READ
 from ..scheduler.threads import this_thread

@@ -345,7 +345,7 @@ def test_a_task_that_cannot_join_a_graph_is_named_and_still_runs(make_device):
 
 @pytest.mark.gpu
 def test_thousands_of_replays_ahead_of_the_gpu_each_get_their_own_arguments(make_device):
-    from blobflow.devices.cuda_stream import delay
+    from blobflow.devices.cuda.stream import delay
 
     device = make_device("cuda")
     values, scale = bf.arange(2600, device=device), bf.tensor(2, device)

@@ -6,7 +6,7 @@ from support.tasks import counter, explode, nothing
 from threadpoolctl import ThreadpoolController
 
 import blobflow as bf
-from blobflow.devices import simulated
+from blobflow.devices.streams import simulated
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_cuda_members_say_where_they_exist(dev, member):
 def test_each_stream_is_current_and_has_its_own_handles_and_workspace(make_device):
     import cupy
 
-    from blobflow.devices.cuda_stream import delay
+    from blobflow.devices.cuda.stream import delay
 
     def belongings(ctx):
         assert cupy.cuda.get_current_stream().ptr == ctx.stream.ptr

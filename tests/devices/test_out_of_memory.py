@@ -8,7 +8,7 @@ from support.gates import TIMEOUT, held, keep_stream_busy
 from support.tasks import add, assign, counter, fill, nothing, value
 
 import blobflow as bf
-from blobflow.devices import cuda_allocator
+from blobflow.devices.cuda import allocator as cuda_allocator
 
 MB, TOO_MUCH = 1 << 20, 1 << 50
 on_streams = pytest.mark.parametrize("kind", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])

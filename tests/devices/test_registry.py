@@ -8,7 +8,8 @@ from support.processes import run_script
 from support.tasks import add, counter
 
 import blobflow as bf
-from blobflow.devices import cuda, registry
+from blobflow.devices import registry
+from blobflow.devices.cuda import device as cuda
 
 
 @pytest.fixture

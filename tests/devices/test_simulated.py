@@ -6,7 +6,7 @@ from support.gates import TIMEOUT
 from support.tasks import add, counter, fill, nothing, value
 
 import blobflow as bf
-from blobflow.devices import simulated
+from blobflow.devices.streams import simulated
 
 KB = 1024
 

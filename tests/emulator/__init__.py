@@ -16,10 +16,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from blobflow.devices import libcuda, registry
+from blobflow.devices import registry
+from blobflow.devices.cuda import libcuda
 from blobflow.devices.memory import host_array, poison
-from blobflow.devices.simulated import SimulatedDriver
-from blobflow.devices.stream_device import StreamDevice
+from blobflow.devices.streams.device import StreamDevice
+from blobflow.devices.streams.simulated import SimulatedDriver
 from blobflow.ops.kernels import libraries
 from blobflow.ops.kernels.cuda import kernel
 

@@ -87,7 +87,7 @@ def test_one_clock_serves_all_devices(fresh, make_device):
 
 @pytest.mark.gpu
 def test_a_gpu_task_lasts_as_long_as_its_kernel(make_device):
-    from blobflow.devices.cuda_stream import delay
+    from blobflow.devices.cuda.stream import delay
 
     device = make_device("cuda")
     with collecting(nvtx=True) as collector:

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from support.gates import MOMENT, Gate
+from support.processes import run_script
 from support.tasks import nothing
 
 import blobflow as bf
@@ -75,3 +76,15 @@ def test_a_task_can_be_followed_while_its_times_are_being_read(make_device, monk
         gate.wait_until_entered()  # the dispatcher is completing it
         copy = x.to("cpu")  # on another stream, so it waits for the task's event
     assert copy.numpy().tolist() == [3] * 4
+
+
+def test_a_traced_blob_that_lives_until_exit_is_dropped_quietly():
+    process = run_script(
+        """
+        device = bf.CPU(1)
+        with bf.trace():
+            sys.kept = [device.blob(4)]
+            device.exec(nothing, writes=sys.kept).wait()
+        """
+    )
+    assert process.stderr == ""

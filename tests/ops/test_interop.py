@@ -65,7 +65,7 @@ def test_tensor_takes_a_snapshot_of_another_librarys_array(dev):
 def test_both_hand_overs_with_cupy_are_ordered(make_device):
     import cupy
 
-    from blobflow.devices.cuda_stream import delay
+    from blobflow.devices.cuda.stream import delay
 
     device = make_device("cuda")
     with cupy.cuda.Stream(non_blocking=True):

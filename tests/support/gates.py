@@ -47,7 +47,7 @@ def held(*blobs):
 def keep_stream_busy(ctx, seconds=0.05):
     """Open a race window on a GPU. Simulated streams stand still until somebody waits anyway."""
     if ctx.on_cuda:
-        from blobflow.devices.cuda_stream import delay
+        from blobflow.devices.cuda.stream import delay
 
         delay(seconds)
 

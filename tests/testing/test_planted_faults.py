@@ -32,7 +32,7 @@ FAULTS = {
         r"writes bytes.*\n.*\n.*writes bytes",
     ),
     "a skipped event wait": (
-        "devices/launcher.py",
+        "devices/streams/launcher.py",
         "self.driver.wait(lane.stream, task.event)",
         "pass",
         "sim",

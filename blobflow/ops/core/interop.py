@@ -14,7 +14,7 @@ import numpy as np
 from ...devices import sharing
 from ...devices.bfloat import is_bfloat16, load_bfloat16
 from ...devices.cpu import CPU
-from ...devices.cuda import CUDA
+from ...devices.cuda.device import CUDA
 from ...devices.device import Device
 from ...devices.registry import resolve
 from ..dtypes import tensor_dtype

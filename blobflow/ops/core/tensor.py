@@ -23,7 +23,7 @@ class Tensor(TensorState, Operators, Methods, Conversions):
 
     __slots__ = ()
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a Tensor with bf.tensor(data) or bf.zeros(shape)")
 
     @property

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...devices.arguments import DType
-from ...devices.cuda import CUDA
+from ...devices.cuda.device import CUDA
 from ..core import autograd, mixed, raw
 from ..core.launch import launch
 from ..core.pointwise import Pointwise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...devices.cuda import CUDA
+from ...devices.cuda.device import CUDA
 from ..core import assignment, autograd, raw
 from ..core.launch import launch
 from ..core.modes import mask_keeper

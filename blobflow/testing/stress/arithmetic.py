@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...devices.kernel_launch import KernelLaunch
+from ...devices.cuda.kernel_launch import KernelLaunch
 
 LONGEST = 96
 MOST_SOURCES = 2
@@ -102,7 +102,7 @@ def _kernels(ordinal: int) -> Any:
     """For the current card. The function is valid for as long as its RawKernel is kept."""
     import cupy
 
-    from ...devices.cuda_stream import delay
+    from ...devices.cuda.stream import delay
 
     compiled = cupy.RawKernel(_SOURCE, "update")
     return partial(KernelLaunch, compiled.kernel.ptr, (1, 1), (LONGEST, 1)), compiled, delay

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...devices.cpu import CPU
-from ...devices.cuda import CUDA
+from ...devices.cuda.device import CUDA
 from ...devices.device import MAX_PENDING, Device
-from ...devices.simulated import Simulated
+from ...devices.streams.simulated import Simulated
 from .compound import Coroutines, Replay, SeparateThreads, SharingThreads
 from .state import ARGUMENTS, HOMES, LENGTHS, SLOTS, TEMPORARIES, length_of
 from .statements import Copy, Read, Renew, Statement, Sync, Upload

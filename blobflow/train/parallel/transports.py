@@ -19,7 +19,7 @@ import numpy as np
 from ...devices import transfers
 from ...devices.blob import Blob
 from ...devices.context import Context
-from ...devices.cuda import CUDA
+from ...devices.cuda.device import CUDA
 from ...devices.device import Device
 from ...devices.storage import HOST, Storage
 from ...scheduler.errors import DeviceUnavailableError

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ....devices.kernel_launch import KernelLaunch
+from ....devices.cuda.kernel_launch import KernelLaunch
 from .addresses import resolved
 from .rehearsal import Rehearsal
 

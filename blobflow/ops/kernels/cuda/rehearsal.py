@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ....devices.kernel_launch import KernelLaunch
+from ....devices.cuda.kernel_launch import KernelLaunch
 from .script import ALIGNMENT, LibraryCall, Script
 
 

@@ -11,9 +11,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..scheduler.queue import Queue
-from ..scheduler.threads import this_thread
-from .stream_device import StreamDevice
+from ...scheduler.queue import Queue
+from ...scheduler.threads import this_thread
+from ..streams.device import StreamDevice
 
 _devices: weakref.WeakSet[StreamDevice] = weakref.WeakSet()
 

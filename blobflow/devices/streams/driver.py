@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from .memory import Block, Geometry
+from ..memory import Block, Geometry
 
 
 class Driver(Protocol):

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..scheduler.errors import AccessError
-from ..scheduler.failures import Failure
-from ..scheduler.origins import Origin, locate
-from ..scheduler.queue import Queue
-from ..scheduler.terms import OVERWRITE, READ
-from .storage import Storage
+from ...scheduler.errors import AccessError
+from ...scheduler.failures import Failure
+from ...scheduler.origins import Origin, locate
+from ...scheduler.queue import Queue
+from ...scheduler.terms import OVERWRITE, READ
+from ..storage import Storage
 
 # Each kept array costs two checksums a task. Past this many, the oldest are no longer followed.
 FOLLOWED_ARRAYS = 16

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from .arguments import as_count
-from .blas_threads import blas_threads
-from .device import MAX_PENDING
-from .memory import Block, host_array, poison
-from .stream_device import StreamDevice
+from ..arguments import as_count
+from ..blas_threads import blas_threads
+from ..device import MAX_PENDING
+from ..memory import Block, host_array, poison
+from .device import StreamDevice
 
 # Streams stand still until somebody waits, and then run one task at a time, so that a seed
 # decides the order. They make an exception when the program, or a task, has been silent for this

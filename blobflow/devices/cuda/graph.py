@@ -13,12 +13,13 @@ import cupyx
 import numpy as np
 
 from ...scheduler.witness import observers
-from .. import libcuda, tracing
+from .. import tracing
 from ..blob import Blob
-from ..cuda_stream import Stream
-from .captured import Captured
-from .cuda_mailbox import Mailbox
-from .recorder import Step
+from ..replay.captured import Captured
+from ..replay.recorder import Step
+from . import libcuda
+from .mailbox import Mailbox
+from .stream import Stream
 
 # Events would do, but each launch overwrites those of a graph, so the host would have to wait.
 _STAMP = cupy.RawKernel(

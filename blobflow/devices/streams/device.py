@@ -7,14 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..scheduler import lifecycle
-from .arguments import as_count
-from .blob import Blob, new_blob
-from .device import MAX_PENDING_BYTES, Device
+from ...scheduler import lifecycle
+from ..arguments import as_count
+from ..blob import Blob, new_blob
+from ..device import MAX_PENDING_BYTES, Device
+from ..memory import Pool, host_array
+from ..storage import HOST, Storage, new_storage
 from .driver import Driver
 from .launcher import Launcher
-from .memory import Pool, host_array
-from .storage import HOST, Storage, new_storage
 
 MAX_STREAMS = 64
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import importlib.util
 
-from ..scheduler.errors import DeviceUnavailableError
-from . import cuda_allocator, libcuda
-from .arguments import as_count
-from .device import MAX_PENDING
-from .stream_device import StreamDevice
+from ...scheduler.errors import DeviceUnavailableError
+from ..arguments import as_count
+from ..device import MAX_PENDING
+from ..streams.device import StreamDevice
+from . import allocator, libcuda
 
 _PACKAGES = {"cupy": "CuPy", "cudnn": "nvidia-cudnn-frontend", "nvmath": "nvmath-python"}
 _INSTALL = (
@@ -39,13 +39,13 @@ class CUDA(StreamDevice):
         if problems := missing_for_cuda():
             raise DeviceUnavailableError(f"CUDA is not available: {'. '.join(problems)}.")
         try:
-            from .cuda_driver import CUDADriver
+            from .driver import CUDADriver
         except ImportError as error:
             raise DeviceUnavailableError(f"CUDA is not available: {error}. {_INSTALL}.") from error
         driver = CUDADriver(self.index, self.deterministic)
         name = f"cuda:{self.index}"
         super().__init__(name, driver, streams, seed, max_pending, max_pending_bytes, check)
-        cuda_allocator.install(driver.xp.cuda, self)
+        allocator.install(driver.xp.cuda, self)
 
 
 def has_driver() -> bool:

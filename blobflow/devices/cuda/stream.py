@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from .cuda_clock import Clock
+from .clock import Clock
 
 # Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
 CUBLAS_WORKSPACE_BYTES = 4 << 20

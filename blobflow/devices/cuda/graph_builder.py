@@ -14,20 +14,20 @@ import numpy as np
 
 from ...scheduler.errors import CaptureError
 from ...scheduler.origins import locate
-from .. import libcuda
 from ..blob import Blob
 from ..context import DeviceLane, call_outside_queue
-from ..cuda_driver import CUDADriver
-from ..cuda_stream import COUNTER_BYTES, CUBLAS_WORKSPACE_BYTES, Address, Stream
 from ..device import Device
 from ..memory import Block
+from ..replay import ordering
+from ..replay.captured import Captured
+from ..replay.memory_plan import ALIGNMENT
+from ..replay.recorder import Step
 from ..storage import Storage
-from . import ordering
-from .captured import Captured
-from .cuda_launch import Graph
-from .cuda_mailbox import Mailbox
-from .memory_plan import ALIGNMENT
-from .recorder import Step
+from . import libcuda
+from .driver import CUDADriver
+from .graph import Graph
+from .mailbox import Mailbox
+from .stream import COUNTER_BYTES, CUBLAS_WORKSPACE_BYTES, Address, Stream
 
 # Steps with less slack than this share of the whole get the GPU first.
 URGENT_SLACK = 0.05

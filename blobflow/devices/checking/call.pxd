@@ -1,5 +1,5 @@
-from ..scheduler.task cimport Task
-from .context cimport Context
+from ...scheduler.task cimport Task
+from ..context cimport Context
 
 
 cdef class LendingContext(Context):

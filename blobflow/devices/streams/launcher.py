@@ -6,19 +6,19 @@ import contextlib
 import threading
 from typing import Any
 
-from ..scheduler.engine import complete, fail, launched, make_ready, perform
-from ..scheduler.failures import Failure
-from ..scheduler.lanes import choose
-from ..scheduler.queue import Queue
-from ..scheduler.task import Task
-from ..scheduler.terms import COMPLETED, OVERWRITE, READ, Bytes, Count
-from ..scheduler.threads import ThreadState, this_thread
-from ..scheduler.witness import observers
-from .blas_threads import blas_threads
-from .context import DeviceLane, open_context
+from ...scheduler.engine import complete, fail, launched, make_ready, perform
+from ...scheduler.failures import Failure
+from ...scheduler.lanes import choose
+from ...scheduler.queue import Queue
+from ...scheduler.task import Task
+from ...scheduler.terms import COMPLETED, OVERWRITE, READ, Bytes, Count
+from ...scheduler.threads import ThreadState, this_thread
+from ...scheduler.witness import observers
+from ..blas_threads import blas_threads
+from ..context import DeviceLane, open_context
+from ..memory import Block, Pool
+from ..storage import Storage
 from .driver import Driver
-from .memory import Block, Pool
-from .storage import Storage
 
 COPY_ROLES = ("upload", "download")
 # How often the dispatcher looks for completions: when somebody waits, and when nobody does.

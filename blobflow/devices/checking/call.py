@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..scheduler.errors import AccessError
-from ..scheduler.task import Task
-from ..scheduler.terms import OVERWRITE, READ
-from ..scheduler.threads import this_thread
+from ...scheduler.errors import AccessError
+from ...scheduler.task import Task
+from ...scheduler.terms import OVERWRITE, READ
+from ...scheduler.threads import this_thread
+from ..blob import Blob
+from ..context import Context
+from ..storage import Region
 from . import seals, unwritten
-from .blob import Blob
-from .context import Context
-from .storage import Region
 
 
 class LendingContext(Context):

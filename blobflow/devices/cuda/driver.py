@@ -11,10 +11,10 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from ..scheduler.errors import DeviceUnavailableError
-from .cuda_clock import Clock
-from .cuda_stream import Scripts, Stream
-from .memory import Block, Geometry
+from ...scheduler.errors import DeviceUnavailableError
+from ..memory import Block, Geometry
+from .clock import Clock
+from .stream import Scripts, Stream
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600  # cudaError
 
@@ -63,7 +63,7 @@ class CUDADriver:
 
     def graph_builder(self, device: Any) -> Any:
         if self.builder is None:
-            from .replay.cuda_graph import GraphBuilder
+            from .graph_builder import GraphBuilder
 
             self.builder = GraphBuilder(device)
         return self.builder

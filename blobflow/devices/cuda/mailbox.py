@@ -19,7 +19,7 @@ from ...scheduler.terms import OVERWRITE, READ, WRITE
 from ...scheduler.witness import observers
 from ..blob import Blob
 from ..device import Device
-from .recorder import Step
+from ..replay.recorder import Step
 
 LETTERS = 1024
 THREADS, MOST_BLOCKS = 256, 2048

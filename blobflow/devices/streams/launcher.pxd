@@ -1,13 +1,13 @@
 cimport cython
 
-from ..scheduler.engine cimport complete, fail, launched, make_ready, perform
-from ..scheduler.lanes cimport choose
-from ..scheduler.queue cimport Queue
-from ..scheduler.task cimport Task
-from ..scheduler.threads cimport ThreadState, this_thread
-from .context cimport DeviceLane, open_context
-from .memory cimport Block, Pool
-from .storage cimport Storage
+from ...scheduler.engine cimport complete, fail, launched, make_ready, perform
+from ...scheduler.lanes cimport choose
+from ...scheduler.queue cimport Queue
+from ...scheduler.task cimport Task
+from ...scheduler.threads cimport ThreadState, this_thread
+from ..context cimport DeviceLane, open_context
+from ..memory cimport Block, Pool
+from ..storage cimport Storage
 
 cdef list observers
 cdef int READ, OVERWRITE, COMPLETED, COLLECTION_PERIOD

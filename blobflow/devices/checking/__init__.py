@@ -1,0 +1,1 @@
+"""Check mode: catches the wrong declarations that a context cannot prevent."""

@@ -1,0 +1,1 @@
+"""The CUDA device: its driver over CuPy, kernel launches, and CUDA graphs."""

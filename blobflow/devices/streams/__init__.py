@@ -1,0 +1,1 @@
+"""Devices with streams: placement, waits and memory over a driver, and the simulated driver."""
