@@ -25,6 +25,7 @@ PARTS = {
     "cholesky": "cpu_parts.factorization",
     "op": "cpu_parts.tiny_op",
     "training": "cpu_training",
+    "import": "importing",
     "cores": "cpu_parts.cores",
 }
 

@@ -18,6 +18,7 @@ from blobflow import layers, ops
 from blobflow.train import Pipeline
 
 SCHEDULES = ("gpipe", "1f1b", "zero-bubble")
+WHOLE, PARTS = "one device, whole batch", "one device, micro-batches"
 LAYERS = 8
 Step = Callable[[], bf.Tensor]
 
@@ -55,14 +56,16 @@ def finished(model: layers.Module, step: Step) -> bf.Tensor:
     return loss
 
 
+def outcome(model: layers.Module, step: Step) -> list[np.ndarray]:
+    return [finished(model, step).numpy(), *(p.grad.numpy() for p in model.parameters())]
+
+
 def check(name: str, model: layers.Module, step: Step, expected: list[np.ndarray]) -> None:
-    """Fills `expected` if it is empty."""
-    found = [finished(model, step).numpy(), *(p.grad.numpy() for p in model.parameters())]
-    expected[:] = expected or found
-    for one, other in zip(found, expected, strict=True):
-        # In the norm: a value that rounds to the other side of a ReLU changes a few elements.
-        if not np.linalg.norm(one - other) <= 1e-3 * np.linalg.norm(other):
-            raise SystemExit(f"{name} does not give the loss and gradients of the whole batch")
+    # Products of another size round differently, and a few values then cross a ReLU.
+    tolerance = 1e-2 if name == WHOLE else 1e-5
+    for one, other in zip(outcome(model, step), expected, strict=True):
+        if not np.linalg.norm(one - other) <= tolerance * np.linalg.norm(other):
+            raise SystemExit(f"{name} does not give the loss and gradients of a plain loop")
 
 
 @contextlib.contextmanager
@@ -77,13 +80,13 @@ def print_speed(width: int, rows: int, runs: int) -> None:
         x, y = make_batch(microbatches * rows, width, devices[0])
         whole = make_stages(1, width)[0].to(devices[0])
         cases = {
-            "one device, whole batch": (whole, partial(plain_step, whole, x, y, 1)),
-            "one device, micro-batches": (whole, partial(plain_step, whole, x, y, microbatches)),
+            WHOLE: (whole, partial(plain_step, whole, x, y, 1)),
+            PARTS: (whole, partial(plain_step, whole, x, y, microbatches)),
         }
         for schedule in SCHEDULES:
             pipeline = Pipeline(make_stages(2, width), devices, microbatches, schedule)
             cases[schedule] = pipeline, partial(pipeline.step, x, y, ops.cross_entropy)
-        expected: list[np.ndarray] = []
+        expected = outcome(*cases[PARTS])
         for name, case in cases.items():
             check(name, *case, expected)
 
@@ -129,8 +132,8 @@ def print_memory(width: int, rows: int) -> None:
     stages, microbatches, peaks = 4, 16, {}
     with one_worker_devices(stages) as devices:
         x, y = make_batch(microbatches * rows, width, devices[0])
-        whole, expected = make_stages(1, width)[0].to(devices[0]), []
-        check("one device", whole, partial(plain_step, whole, x, y, 1), expected)
+        whole = make_stages(1, width)[0].to(devices[0])
+        expected = outcome(whole, partial(plain_step, whole, x, y, microbatches))
         for recompute in (False, True):
             for schedule in SCHEDULES:
                 name = f"{schedule}, recomputed" if recompute else schedule

@@ -72,5 +72,5 @@ else:
         return sorted({*__getattr__("__all__"), *globals(), "graph"})
 
     # Under an MPI launcher, a rank that fails before it uses `train` must end the job too.
-    if any(name.startswith(("OMPI_", "PMI_", "PMIX_", "MV2_")) for name in _os.environ):
+    if {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK", "MV2_COMM_WORLD_SIZE"} & {*_os.environ}:
         _load("train.parallel")

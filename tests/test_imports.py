@@ -67,7 +67,8 @@ def loaded_by(source, **environment):
     return set(output.splitlines()[-1].split())
 
 
-def test_importing_blobflow_loads_only_the_core():
+def test_importing_blobflow_loads_only_the_core(monkeypatch):
+    monkeypatch.setenv("OMPI_ALLOW_RUN_AS_ROOT", "1")  # a setting, and no sign of a launcher
     loaded = loaded_by("")
     assert {part_of(name) for name in loaded} == {None, "", "scheduler", "devices"}
     assert not loaded & {*HEAVY, "numpy.random", "safetensors"}

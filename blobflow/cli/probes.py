@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import shutil
 import sys
+import warnings
 from collections.abc import Callable
 
 import blobflow as bf
@@ -33,12 +34,14 @@ def cards() -> str:
 
 def auto_device() -> str:
     """It compiles one of our kernels and calls cuBLAS and cuDNN, since an import proves little."""
-    device = bf.device("cuda:0" if cuda.has_driver() else "cpu")  # "auto", but it raises its reason
+    with warnings.catch_warnings(record=True) as caught:
+        device = bf.device("auto")
+    reasons = "".join(f". {each.message}" for each in caught if each.category is RuntimeWarning)
     x = bf.ones(1, 2, 2, 2, device=device)
     found = bf.ops.conv2d(x @ x + 1, x).item()
     if found != 24:
         raise ArithmeticError(f"a small convolution on {device.name} gave {found}, not 24")
-    return f"{device.name}, where a product and a convolution ran"
+    return f"{device.name}, where a product and a convolution ran{reasons}"
 
 
 def cupy() -> str:

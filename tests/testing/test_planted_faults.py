@@ -71,7 +71,8 @@ FAULTS = {
 
 def run_python(folder, *arguments):
     # Unoptimised, since the compiler would otherwise take most of the time.
-    environment = os.environ | {"PYTHONPATH": str(folder), "CFLAGS": "-O0 -g0"}
+    # `python -m` looks in the working folder first, and so finds the faulty copy.
+    environment = os.environ | {"CFLAGS": "-O0 -g0"}
     command = [sys.executable, *arguments]
     return subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, text=True, timeout=100
