@@ -61,11 +61,21 @@ def watch(mpi: Any, leave: Callable[[], object]) -> None:
         for failure in failures.take_all_errors():
             abort("it ended without seeing a failure", failure)
 
-    # MPI_Finalize starts by deleting this attribute, so a program may call it with tasks pending.
-    # Otherwise mpi4py calls it after all exit handlers, and ours deletes the attribute in time.
+    def end_in_time() -> None:
+        if is_running() and mpi.COMM_SELF.Get_attr(key):
+            mpi.COMM_SELF.Delete_attr(key)
+
+    def finalize() -> None:
+        end_in_time()
+        plain_finalize()
+
+    # No thread may be inside MPI when MPI_Finalize starts: MPICH stops locking at once. So our
+    # tasks end before the program's call, or mpi4py's after the exit handlers. A call from C is
+    # seen only when it deletes the attribute.
     key = mpi.Comm.Create_keyval(delete_fn=on_end)
     mpi.COMM_SELF.Set_attr(key, True)
-    atexit.register(lambda: is_running() and mpi.COMM_SELF.Delete_attr(key))
+    plain_finalize, mpi.Finalize = mpi.Finalize, finalize
+    atexit.register(end_in_time)
     atexit.unregister(_end_unjoined)
     sys.excepthook = on_exception
 
