@@ -12,9 +12,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import multiprocessing
-import os
 import statistics
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -23,6 +21,7 @@ from typing import Any
 import numpy as np
 from contenders import CASES as GPU_CASES
 from contenders import LEARNING_RATE, MOMENTUM, Case, torch_model
+from cpu_parts.timing import CORES
 
 CASES = {
     "mlp": GPU_CASES["mlp"],
@@ -218,11 +217,10 @@ def _spread(values: list[float]) -> str:
 
 
 def run(names: Sequence[str] = tuple(CASES)) -> None:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    print(f"Training step, float32, {cores} cores: median (range) of {RUNS} runs")
+    print(f"Training step, float32, {CORES} cores: median (range) of {RUNS} runs")
     print(f"{'':22}{'ms':>8}{'':22}PyTorch / ours")
     for name in names:
-        setting, times = compare(CASES[name], cores)
+        setting, times = compare(CASES[name], CORES)
         print(f"{name:11}{'PyTorch':11}{_spread(times['PyTorch']):30}{setting}")
         for mode in OURS:
             ratios = [a / b for a, b in zip(times["PyTorch"], times[mode], strict=True)]

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import os
 import statistics
 import sys
 import time
@@ -25,6 +24,7 @@ from torch.utils import data
 
 import blobflow as bf
 from blobflow import layers, ops, train
+from blobflow.devices.cpu import usable_cores
 from blobflow.layers import models
 from blobflow.train import CropFlip, Loader
 
@@ -111,7 +111,7 @@ class Batched(data.Dataset):
 
 
 def torch_loaders(arrays: Any, batch_size: int, on_gpu: bool) -> dict[str, Any]:
-    cores = len(os.sched_getaffinity(0))
+    cores = len(usable_cores())
     common = {"pin_memory": on_gpu, "persistent_workers": True, "prefetch_factor": 4}
     batched = Batched(*arrays)
     sampler = data.BatchSampler(data.RandomSampler(batched), batch_size, drop_last=True)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from blobflow.devices.cpu import usable_cores
+
+CORES = len(usable_cores())
 # The threads of OpenMP and of BLAS spin after their work, which would cost the next contender.
 PAUSE_SECONDS = 0.02
 
