@@ -12,7 +12,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from ...scheduler.errors import DeviceUnavailableError
-from ..memory import Block, Geometry
+from ..memory import Block, Geometry, address_of
 from .clock import Clock
 from .stream import Scripts, Stream
 
@@ -156,8 +156,4 @@ class CUDADriver:
 def _copy(target: Any, source: Any, stream: Any) -> None:
     if target.nbytes:
         kind = runtime.memcpyDefault
-        runtime.memcpyAsync(_address(target), _address(source), target.nbytes, kind, stream.ptr)
-
-
-def _address(array: Any) -> Any:
-    return array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+        runtime.memcpyAsync(address_of(target), address_of(source), target.nbytes, kind, stream.ptr)
