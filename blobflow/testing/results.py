@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import reprlib
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -42,9 +44,10 @@ def difference(expected: Any, found: Any, path: str = "result") -> str | None:
     if isinstance(expected, np.ndarray):
         return _array_difference(expected, found, path)
     if isinstance(expected, dict):
-        if expected.keys() != found.keys():
+        ours, theirs = _by_comparable_key(expected), _by_comparable_key(found)
+        if ours.keys() != theirs.keys():
             return _instead(f"{path}.keys()", list(expected), list(found))
-        keys = list(expected)
+        expected, found, keys = ours, theirs, list(ours)
     elif isinstance(expected, list | tuple):
         if len(expected) != len(found):
             return _instead(f"len({path})", len(expected), len(found))
@@ -55,6 +58,21 @@ def difference(expected: Any, found: Any, path: str = "result") -> str | None:
         return None if expected == found else _instead(path, expected, found)
     differences = (difference(expected[key], found[key], f"{path}[{key!r}]") for key in keys)
     return next(filter(None, differences), None)
+
+
+@dataclass(frozen=True)
+class _NaN:
+    """Stands for a key that equals nothing. A dict may have several, so they are numbered."""
+
+    number: int
+
+    def __repr__(self) -> str:
+        return "nan"
+
+
+def _by_comparable_key(mapping: dict[Any, Any]) -> dict[Any, Any]:
+    nans = map(_NaN, itertools.count())
+    return {key if key == key else next(nans): item for key, item in mapping.items()}
 
 
 def _kind(value: Any) -> tuple[str, str]:

@@ -136,6 +136,15 @@ def test_types_that_the_program_defines_compare_by_name():
         explore(lambda dev: next(values))
 
 
+def test_a_nan_is_the_same_key_in_every_run():
+    def counts(first):
+        return {float("nan"): first, 1.5: 0, np.float32("nan"): 7}
+
+    assert list(explore(lambda dev: counts(2), 2).values()) == [2, 0, 7]
+    assert difference(counts(2), counts(3)) == "result[nan] is 3 instead of 2"
+    assert "keys()" in difference(counts(2), {float("nan"): 2, 1.5: 0})
+
+
 def test_records_compare_by_their_fields_and_not_their_padding():
     def records(filler, size):
         array = np.full(32, filler, np.uint8).view(np.dtype("u1,f8", align=True))
