@@ -22,8 +22,8 @@ _threads: weakref.WeakKeyDictionary[Queue, list[threading.Thread]] = weakref.Wea
 def start_thread(queue: Queue, name: str, target: Callable[..., object], *args: object) -> None:
     """Start a thread that serves `queue` and returns when it is retired and empty."""
     thread = threading.Thread(target=target, args=args, name=f"blobflow {name}", daemon=True)
-    _threads.setdefault(queue, []).append(thread)
     thread.start()
+    _threads.setdefault(queue, []).append(thread)  # only a started thread can be joined
 
 
 def shut_down(queue: Queue, timeout: float | None = None) -> None:

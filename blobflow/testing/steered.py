@@ -50,7 +50,9 @@ class SteeredDriver(SimulatedDriver):
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(0, sys.maxsize)
         self.domain = object()  # no other device may run these streams
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
+        self.changed = threading.Condition(self.lock)
+        self.wake_when_idle: list[Callable[[], None]] = []
         self.schedule = schedule
         self.moments: list[int] = []  # by task number
         self.order: list[int] = []  # the numbers of the tasks that have run
@@ -59,15 +61,6 @@ class SteeredDriver(SimulatedDriver):
         self.now = -1
         self.busy = False
         self.last_heard = time.monotonic()
-
-    def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
-        self.wanted, self.progressed = wanted, progressed
-        self.threads = [threading.Thread(target=self._serve, name="blobflow explore", daemon=True)]
-        self.threads[0].start()
-
-    def nudge(self) -> None:
-        with self.changed:
-            self.changed.notify_all()
 
     def new_stream(self) -> Any:
         return _Stream()
@@ -97,13 +90,24 @@ class SteeredDriver(SimulatedDriver):
         """Only the host's own memory can run out, and the schedule must not depend on that."""
 
     def catch_up(self) -> None:
-        """Wait for the tasks that are due, and for those that another device waits for."""
-        with self.changed:
-            self.now = after(len(self.moments) - 1)
-            while self.busy or self._has_due():
+        """Wait for the tasks that are due, and for those that another device waits for.
+
+        Plain locks only: a Condition is Python code, in which Ctrl-C can leave its lock held.
+        """
+        while True:
+            with self.lock:
+                self.now = after(len(self.moments) - 1)
+                if not (self.busy or self._has_due()):
+                    self.last_heard = time.monotonic()
+                    return
+                bed = threading.Lock()
+                bed.acquire()
+                self.wake_when_idle.append(bed.release)
                 self.changed.notify_all()
-                self.changed.wait(PATIENCE_SECONDS)
-            self.last_heard = time.monotonic()
+            bed.acquire(timeout=PATIENCE_SECONDS)
+
+    def _threads_needed(self) -> int:
+        return 1
 
     def _offer(self, job: _Job) -> None:
         if job.unmet == 0:
@@ -140,7 +144,8 @@ class SteeredDriver(SimulatedDriver):
                 if self._has_due() or (self.runnable and (silent or self.flushing)):
                     self.busy = True
                     return heapq.heappop(self.runnable)[2]
-                self.changed.notify_all()
+                while self.wake_when_idle:
+                    self.wake_when_idle.pop()()
                 self.changed.wait(PATIENCE_SECONDS / 4)
         return None
 
@@ -163,6 +168,10 @@ class Steered(Simulated):
         # Ctrl-C may have ended a submission before `catch_up` took note of its task.
         self.driver.flushing = True
         super().close()
+
+    def __exit__(self, *raised: Any) -> None:
+        self.driver.flushing = True  # after Ctrl-C this does not go through `close`
+        super().__exit__(*raised)
 
     def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
         self._check_may_submit()

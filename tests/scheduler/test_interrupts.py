@@ -184,3 +184,65 @@ def test_an_interrupted_with_block_drops_queued_work_and_leaves_a_stuck_task():
     """)
     assert process.stdout.split() == ["cancelled"]
     assert "left a running task behind" in process.stderr
+
+
+@pytest.mark.parametrize("started", [False, True], ids=["before", "after"])
+def test_an_interrupt_at_any_thread_of_a_new_device_leaves_none_behind(started):
+    process = run_script(
+        """
+        import gc
+        start = threading.Thread.start
+
+        def interrupted_start(thread):
+            global to_go
+            to_go -= 1
+            if to_go or sys.argv[1] == "True":
+                start(thread)
+            if not to_go:
+                raise KeyboardInterrupt
+
+        threading.Thread.start = interrupted_start
+        for make in (lambda: bf.CPU(2), bf.Simulated, lambda: bf.testing.explore(nothing)):
+            for to_go in (1, 2):
+                try:
+                    make()
+                except KeyboardInterrupt:
+                    print("interrupted")
+                gc.collect()
+                wait_until(lambda: threading.active_count() == 1)
+        """,
+        str(started),
+    )
+    assert (process.stdout.split(), process.stderr) == (["interrupted"] * 6, "")
+
+
+def test_an_interrupt_at_any_call_of_a_submission_in_explore_leaves_nothing_behind():
+    process = run_script("""
+        import itertools
+        bf.testing.explore(lambda device: device.exec(nothing), 1)
+
+        def interrupt(frame, event, argument):
+            global to_go
+            if event in ("call", "c_return") and "threading" in frame.f_code.co_filename:
+                to_go -= 1
+                if not to_go:
+                    signal.raise_signal(signal.SIGINT)
+
+        def program(device):
+            sys.setprofile(interrupt)
+            try:
+                device.exec(nothing)
+            finally:
+                sys.setprofile(None)
+            raise SystemExit
+
+        for moment in itertools.count(1):
+            to_go = moment
+            try:
+                bf.testing.explore(program)
+            except KeyboardInterrupt:
+                print(threading.active_count())
+    """)
+    threads_left = process.stdout.split()
+    assert len(threads_left) > 10 and set(threads_left) == {"1"}
+    assert process.stderr == ""

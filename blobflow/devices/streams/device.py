@@ -46,8 +46,9 @@ class StreamDevice(Device):
         self._lanes = launcher.lanes
         if driver.free_running:
             queue.poll = launcher.collect
-        driver.start(lambda: queue.demand > 0, launcher.collect)
+        # First, since it is the dispatcher that ends the driver's threads if Ctrl-C stops us here.
         lifecycle.start_thread(queue, f"{name} dispatcher", _serve, launcher, self._staging)
+        driver.start(lambda: queue.demand > 0, launcher.collect)
 
     def stats(self) -> dict[str, Any]:
         assert self._launcher is not None

@@ -99,6 +99,7 @@ class SimulatedDriver:
         self.changed = threading.Condition(_Machine.lock)
         self.streams: list[_Stream] = []
         self.ranking: list[_Stream] = []
+        self.threads: list[threading.Thread] = []
         self.last_enqueue = 0.0
         self.flushing = False
         self.closed = False
@@ -107,12 +108,10 @@ class SimulatedDriver:
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
         self.wanted, self.progressed = wanted, progressed
-        self.threads = [
-            threading.Thread(target=self._serve, name="blobflow sim stream", daemon=True)
-            for _ in self.streams
-        ]
-        for thread in self.threads:
+        for _ in range(self._threads_needed()):
+            thread = threading.Thread(target=self._serve, name="blobflow sim stream", daemon=True)
             thread.start()
+            self.threads.append(thread)
 
     def nudge(self) -> None:
         with self.changed:
@@ -191,6 +190,9 @@ class SimulatedDriver:
         np.copyto(target, source)
 
     read = copy
+
+    def _threads_needed(self) -> int:
+        return len(self.streams)
 
     def _freed(self, nbytes: int) -> None:
         self.memory_left += nbytes
