@@ -16,6 +16,7 @@ from typing import Any
 from ..devices.context import DeviceLane
 from ..devices.streams.device import StreamDevice
 from ..devices.streams.simulated import Simulated, SimulatedDriver
+from ..scheduler.queue import Queue
 from ..scheduler.task import Task
 from ..scheduler.terms import READ
 from ..scheduler.threads import this_thread
@@ -46,6 +47,7 @@ class _Stream:
 class SteeredDriver(SimulatedDriver):
     # Called for every busy stream after every task, so it has to be quick.
     has_happened: Any = operator.attrgetter("job.done")
+    queue: Queue  # the device sets it before any task
 
     def __init__(self, schedule: Schedule) -> None:
         super().__init__(0, sys.maxsize)
@@ -141,7 +143,8 @@ class SteeredDriver(SimulatedDriver):
                 if self.wanted():
                     self.last_heard = time.monotonic()
                 silent = time.monotonic() - self.last_heard > PATIENCE_SECONDS
-                if self._has_due() or (self.runnable and (silent or self.flushing)):
+                # At the end all go on: Ctrl-C may have kept `catch_up` from noting a task.
+                if self._has_due() or (self.runnable and (silent or self.queue.retired)):
                     self.busy = True
                     return heapq.heappop(self.runnable)[2]
                 while self.wake_when_idle:
@@ -163,15 +166,7 @@ class Steered(Simulated):
         self.submitters: set[object] = set()  # threads and coroutines
         self._submitting = threading.RLock()
         StreamDevice.__init__(self, "sim", self.driver, 4, 0, sys.maxsize, 2**60, False)
-
-    def close(self) -> None:
-        # Ctrl-C may have ended a submission before `catch_up` took note of its task.
-        self.driver.flushing = True
-        super().close()
-
-    def __exit__(self, *raised: Any) -> None:
-        self.driver.flushing = True  # after Ctrl-C this does not go through `close`
-        super().__exit__(*raised)
+        self.driver.queue = self._queue
 
     def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
         self._check_may_submit()
