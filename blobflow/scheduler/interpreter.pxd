@@ -1,4 +1,4 @@
-cpdef tuple running_outside(str folder)
+cpdef tuple running_outside(str folder, str exempt)
 cpdef object plain_function_name(fn)
 cpdef unsigned long long thread_serial() noexcept
 cpdef void hide(container) noexcept

@@ -45,15 +45,18 @@ cdef tuple _last_place = (None, 0)
 cdef int _last_offset = 0
 
 
-cpdef tuple running_outside(str folder):
-    """The code and offset of the innermost running instruction that is in no file of `folder`."""
+cpdef tuple running_outside(str folder, str exempt):
+    """The code and offset of the innermost running instruction that is in no file of `folder`.
+
+    The files of its subfolder `exempt` count as outside.
+    """
     global _last_place, _last_offset
     cdef int offset
     if current_frame() == NULL:  # a thread or an exit handler that was given a compiled function
         return _NOWHERE
     frame = <object>current_frame()
     code = code_of(frame)
-    while PyUnicode_Tailmatch(file_of(code), folder, 0, PY_SSIZE_T_MAX, AT_THE_START):
+    while _is_in(code, folder) and not _is_in(code, exempt):
         outer = caller_of(frame)
         if outer is None:
             break
@@ -67,6 +70,10 @@ cpdef tuple running_outside(str folder):
     _last_offset = offset
     del stale
     return place
+
+
+cdef inline Py_ssize_t _is_in(code, str folder) except -1:
+    return PyUnicode_Tailmatch(file_of(code), folder, 0, PY_SSIZE_T_MAX, AT_THE_START)
 
 
 cdef tuple _NOWHERE = (compile("", "<no Python code>", "exec"), 0)

@@ -11,11 +11,13 @@ from .interpreter import running_outside
 Origin = tuple[CodeType, int]
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Under `blobflow train` these are the program. Beyond them is only the script that starts it.
+_COMMANDS = _PACKAGE + "cli" + os.sep
 
 
 def user_origin() -> tuple[CodeType, int]:
-    """The innermost running instruction that is not blobflow's own."""
-    return running_outside(_PACKAGE)
+    """The innermost running instruction that is not the library's own."""
+    return running_outside(_PACKAGE, _COMMANDS)
 
 
 def locate(origin: tuple[CodeType, int]) -> str:
