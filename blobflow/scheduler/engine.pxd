@@ -6,6 +6,7 @@ from .queue cimport Queue
 from .record cimport Record
 from .task cimport Resource, Task
 from .threads cimport ThreadState, this_thread
+from .usage cimport start_usage, stop_usage
 
 cdef int READ, OVERWRITE, LAUNCHED, COMPLETED
 cdef long long _last_id

@@ -18,6 +18,7 @@ from .record import Record
 from .task import Resource, Task
 from .terms import COMPLETED, LAUNCHED, OVERWRITE, READ
 from .threads import ThreadState, this_thread
+from .usage import start_usage, stop_usage
 
 Tasks = list[Task]
 
@@ -80,6 +81,7 @@ def perform(task: Task, context: Any) -> int:
     record: Record | None = task.record
     if record is not None:
         record.started = perf_counter()
+        start_usage(record)
     task.started = True
     if task.failure is None and any_so_far:
         task.failure = _inherited_failure(task)
@@ -103,6 +105,9 @@ def perform(task: Task, context: Any) -> int:
             thread.task = outer
     if record is not None:
         record.finished = perf_counter()
+        stop_usage(record)
+        if runs and task.failure is not None:
+            record.traceback = task.failure.format_traceback()
     if any_so_far:
         _mark(task)
     if task.witness is not None:

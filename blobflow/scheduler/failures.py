@@ -43,6 +43,13 @@ class Failure:
             what += f". It declared only as read: {task.describe_reads()}"
         return cls(task, what, cause)
 
+    def format_traceback(self) -> str | None:
+        """The cause as Python would print it, from the task's function on."""
+        if self.cause is None or (frames := self.cause.__traceback__) is None:
+            return None
+        lines = traceback.format_exception(type(self.cause), self.cause, frames.tb_next)
+        return "".join(lines).rstrip()
+
     def error(self, consequence: str = "") -> TaskError:
         """The exception to raise. From now on the failure counts as seen."""
         with _lock:

@@ -20,12 +20,15 @@ class Record:
     role: Any
     state: Any
     error: Any
+    traceback: str | None  # if its function raised
     accesses: Any
     # On the clock of `time.perf_counter`; 0 until they have happened.
     submitted: float
     ready: float
     started: float
     finished: float
+    cpu_time: float  # of its thread, while the function ran
+    sleeps: int  # how often that thread gave up its core meanwhile
     span: Any  # makes a context manager around the task's function, for a profiler
     marks: Any  # on a GPU: the events before and after it, until they are read
     inner: Any  # of a CUDA graph: its steps, and the first of the ids kept for them
