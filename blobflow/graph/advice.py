@@ -13,9 +13,8 @@ from itertools import pairwise
 from . import text
 from .dependencies import Edges
 from .paths import longest_chain
-from .records import Run, TaskRecord
+from .records import BlobRecord, Run, TaskRecord
 
-# Reused on purpose, and not the user's to change.
 _OUR_BLOBS = re.compile(r"replay arena|memory plan|stage \d+ (slot|recomputation) \d+")
 _ROUNDS = 8  # each is a pass over the graph
 _WORTH_SAYING = 0.01  # of the span
@@ -44,6 +43,11 @@ class Advice:
             f"({', '.join(self.kinds)}), such as that of {text.describe(self.later)} "
             f"for {text.describe(self.earlier)}."
         )
+
+
+def is_ours(blob: BlobRecord) -> bool:
+    """Whether blobflow reuses it on purpose, so that it is not the user's to change."""
+    return bool(_OUR_BLOBS.fullmatch(blob.name or ""))
 
 
 def advise(run: Run, edges: Edges) -> list[Advice]:
@@ -86,7 +90,7 @@ def advise(run: Run, edges: Edges) -> list[Advice]:
 def _causes_of_false_edges(
     run: Run, edges: Edges, tasks: dict[int, TaskRecord]
 ) -> dict[_Edge, frozenset[_Cause]]:
-    ours = {blob.id for blob in run.blobs.values() if _OUR_BLOBS.fullmatch(blob.name or "")}
+    ours = {blob.id for blob in run.blobs.values() if is_ours(blob)}
     causes: dict[_Edge, frozenset[_Cause]] = {}
     for edge, hazards in edges.items():
         if not any(kind == "RAW" or blob in ours for kind, blob in hazards):

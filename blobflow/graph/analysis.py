@@ -6,6 +6,7 @@ from itertools import accumulate
 from operator import attrgetter
 
 from .advice import advise
+from .cores import core_use
 from .dependencies import Edges
 from .intervals import busy_time, covered
 from .paths import longest_chain
@@ -33,15 +34,17 @@ def memory_curve(run: Run) -> dict[str, list[tuple[float, int]]]:
 def summarize(run: Run, edges: Edges) -> Summary:
     tasks = run.tasks
     begin = min((task.submitted for task in tasks), default=0.0)
-    end = max((_last_event(task) for task in tasks), default=0.0)
+    end = max((task.last_seen for task in tasks), default=0.0)
     wall = end - begin
     chain = longest_chain(run, edges)
     critical = set(chain.tasks)
     pending = covered(
-        (task.submitted, end if task.state == "pending" else _last_event(task)) for task in tasks
+        (task.submitted, end if task.state == "pending" else task.last_seen) for task in tasks
     )
     copying = busy_time(task for task in tasks if task.kind == "copy")
     computing = busy_time(task for task in tasks if task.kind == "compute")
+    failed = (task for task in tasks if task.state == "failed")
+    running = (task for task in tasks if task.running_at is not None)
     return Summary(
         wall=wall,
         work=sum(task.duration for task in tasks),
@@ -57,15 +60,13 @@ def summarize(run: Run, edges: Edges) -> Summary:
         states=dict(Counter(task.state for task in tasks)),
         by_name=_costs(tasks, attrgetter("name"), critical),
         by_layer=_costs((task for task in tasks if task.layer), attrgetter("layer"), critical),
-        first_failure=next((task for task in tasks if task.state == "failed"), None),
+        first_failure=min(failed, key=attrgetter("last_seen"), default=None),
         dropped=run.dropped,
         advice=tuple(advise(run, edges)),
         stages=stage_uses(tasks),
+        running=tuple(sorted(running, key=lambda task: -task.duration)),
+        cores=core_use(tasks),
     )
-
-
-def _last_event(task: TaskRecord) -> float:
-    return max(task.submitted, task.started or 0.0, task.finished or 0.0)
 
 
 def _lanes(tasks: Iterable[TaskRecord], wall: float) -> tuple[LaneUse, ...]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..devices import tracing
 from ..devices.arguments import as_count
@@ -17,18 +16,31 @@ from ..devices.storage import next_serial
 from ..scheduler import waiting
 from ..scheduler.errors import DeviceUnavailableError
 from ..scheduler.origins import locate
-from ..scheduler.passes import InPass
+from ..scheduler.passes import InPass, Phase
+from ..scheduler.record import Record
 from ..scheduler.terms import READ
-from .records import Access, BlobRecord, Mode, Run, TaskRecord
+from .device_names import DeviceNames
+from .records import Access, BlobRecord, Direction, Mode, Run, TaskRecord, direction_of
+from .unfinished import mark_running
 
 _MODES: tuple[Mode, ...] = ("read", "write", "overwrite")
+
+
+class _Place(NamedTuple):
+    """The fields of a TaskRecord that say where in a model it stands."""
+
+    layer: str
+    stage: int | None
+    microbatch: int | None
+    phase: Phase | None
+    direction: Direction | None
 
 
 class Collector:
     def __init__(self, limit: int = 1_000_000, nvtx: bool = False) -> None:
         self._sink = tracing.Sink(as_count("limit", limit), _nvtx_range() if nvtx else None)
         self._start: float | None = None
-        self._stop: float | None = None
+        self._stop: float | None = None  # of the block, or of a later wait that Ctrl-C ended
         self._first_serial = 0
         self._run: Run | None = None
 
@@ -52,27 +64,34 @@ class Collector:
         # A task that was refused, as by a closed device, never got its id.
         records = sorted((r for r in self._sink.records[:] if r.id), key=lambda record: record.id)
         pending = [task for record in records if (task := record.task) is not None]
-        with contextlib.suppress(TimeoutError):
+        try:
             waiting.wait_for_all(pending, timeout)
+        except TimeoutError:
+            pass
+        except KeyboardInterrupt:
+            if self._stop is not None:
+                self._stop = time.perf_counter()
+            raise
         complete = all(record.task is None for record in records)
-        run = _Builder(self._start, self._first_serial).build(records, self._sink.dropped)
-        if complete and self._stop is not None:
+        run = _Builder(self._start, self._first_serial, records).build(self._sink.dropped)
+        if not complete:
+            return mark_running(run, (self._stop or time.perf_counter()) - self._start)
+        if self._stop is not None:
             self._run = run
             self._sink.records.clear()
         return run
 
 
 class _Builder:
-    def __init__(self, start: float, first_serial: int) -> None:
-        self.start, self.first_serial = start, first_serial
+    def __init__(self, start: float, first_serial: int, records: list[Record]) -> None:
+        self.start, self.first_serial, self.records = start, first_serial, records
         self.locate = functools.cache(locate)
-        self.devices: dict[Any, str] = {}
-        self.namesakes: Counter[str] = Counter()
+        self.devices = DeviceNames(records)
         self.uses: dict[Any, list[Any]] = {}  # by note: first submitted, first start, last end
 
-    def build(self, records: list[Any], dropped: int) -> Run:
+    def build(self, dropped: int) -> Run:
         tasks: list[TaskRecord] = []
-        for record in records:
+        for record in self.records:
             task = self._task(record)
             if task.state == "done" and record.stamps is not None:
                 tasks += self._steps(record, task)
@@ -87,19 +106,21 @@ class _Builder:
         submitted, ready, started, finished = map(
             self._since_start, (record.submitted, record.ready, record.started, record.finished)
         )
-        if task is not None:
-            finished = None
+        if task is not None and record.marks is not None:
+            finished = None  # only its launch has
         elif started is not None and ready is not None and finished is not None:
             # A GPU's clock is known to within some microseconds.
             started = max(started, ready)
             finished = max(finished, started)
-        layer, *place = _unpacked(record.layer)
+        on_host = finished is not None and not record.queue.name.startswith("cuda")
+        cpu_time, gil_wait = _core_times(record) if on_host else (None, None)
+        layer, stage, microbatch, phase, direction = _place(record.layer)
         return TaskRecord(
             record.id,
             record.name,
             layer,
             self.locate(record.origin),
-            self._device(record.queue),
+            self.devices[record.queue],
             lane,
             "copy" if record.role else "compute",
             self._accesses(_pairs(record.accesses), record.submitted, started, finished),
@@ -109,7 +130,13 @@ class _Builder:
             ready,
             started,
             finished,
-            *place,
+            stage,
+            microbatch,
+            phase,
+            direction,
+            record.traceback,
+            cpu_time=cpu_time,
+            gil_wait=gil_wait,
         )
 
     def _steps(self, record: Any, whole: TaskRecord) -> Iterator[TaskRecord]:
@@ -134,7 +161,7 @@ class _Builder:
                 whole,
                 id=first_id + index,
                 name=step.name,
-                **dict(zip(InPass._fields, _unpacked(step.layer), strict=True)),
+                **_place(step.layer)._asdict(),
                 source=self.locate(step.origin),
                 lane=f"graph {lanes[index]}",
                 accesses=self._accesses(accesses, record.submitted, started, finished),
@@ -163,7 +190,7 @@ class _Builder:
         dropped = self._since_start(note.freed)
         freed = None if dropped is None or finished is None else max(dropped, finished)
         shape, dtype = note.geometry[:2]
-        device = self._device(note.queue)
+        device = self.devices[note.queue]
         return BlobRecord(
             note.serial, note.name, shape, _name_of(dtype), device, note.nbytes, allocated, freed
         )
@@ -171,16 +198,22 @@ class _Builder:
     def _since_start(self, moment: float) -> float | None:
         return max(moment - self.start, 0.0) if moment else None
 
-    def _device(self, queue: Any) -> str:
-        if queue not in self.devices:
-            self.namesakes[queue.name] += 1
-            count = self.namesakes[queue.name]
-            self.devices[queue] = queue.name if count == 1 else f"{queue.name} ({count})"
-        return self.devices[queue]
+
+def _place(layer: str | InPass) -> _Place:
+    if isinstance(layer, InPass):
+        return _Place(str(layer.layer), *layer[1:], direction_of(layer.phase))
+    return _Place(layer, None, None, None, None)
 
 
-def _unpacked(layer: Any) -> tuple[Any, ...]:
-    return layer if isinstance(layer, InPass) else (layer, None, None, None)
+def _core_times(record: Record) -> tuple[float, float]:
+    """Its CPU time, and the most that it can have waited for the GIL.
+
+    A thread that waits for the GIL wakes after each switch interval to ask for it, and sleeps
+    again. One that waits for a lock, a file or a timer sleeps once.
+    """
+    duration = record.finished - record.started
+    cpu_time = min(record.cpu_time, duration)
+    return cpu_time, min(duration - cpu_time, max(0, record.sleeps - 1) * sys.getswitchinterval())
 
 
 def _pairs(notes: Any) -> list[tuple[Any, int]]:

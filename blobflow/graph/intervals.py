@@ -16,8 +16,4 @@ def covered(intervals: Iterable[tuple[float, float]]) -> float:
 
 
 def busy_time(tasks: Iterable[TaskRecord]) -> float:
-    return covered(
-        (task.started, task.finished)
-        for task in tasks
-        if task.started is not None and task.finished is not None
-    )
+    return covered(interval for task in tasks if (interval := task.interval))

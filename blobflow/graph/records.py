@@ -10,6 +10,7 @@ from ..scheduler.passes import Phase
 Mode = Literal["read", "write", "overwrite"]
 State = Literal["done", "failed", "skipped", "cancelled", "pending"]
 Kind = Literal["compute", "copy"]
+Direction = Literal["forward", "backward"]
 
 
 class Access(NamedTuple):
@@ -39,7 +40,7 @@ class TaskRecord:
     name: str
     layer: str  # such as "layer1.0.conv2"; "" outside any module
     source: str  # "file:line" of the user's call
-    device: str  # "cpu", "cuda:0"; a second device of one name is "cpu (2)"
+    device: str  # "cpu", "cuda:0"; among several of one name also "cpu (stage 1)", "cpu (2)"
     lane: str | None  # "worker 0", "compute 2", "upload"; None if it never got one
     kind: Kind
     accesses: tuple[Access, ...]
@@ -53,12 +54,33 @@ class TaskRecord:
     stage: int | None = None
     microbatch: int | None = None
     phase: Phase | None = None
+    direction: Direction | None = None  # None outside modules, `backward` and pipelines
+    traceback: str | None = None  # if its function raised
+    running_at: float | None = None  # the trace's end, if it was still running then
+    # None if it ran on a GPU, or has not finished.
+    cpu_time: float | None = None
+    gil_wait: float | None = None  # an upper bound
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """When it ran, as far as the trace saw."""
+        end = self.running_at if self.finished is None else self.finished
+        return None if self.started is None or end is None else (self.started, end)
 
     @property
     def duration(self) -> float:
-        if self.started is None or self.finished is None:
-            return 0.0
-        return self.finished - self.started
+        end = self.running_at if self.finished is None else self.finished
+        return 0.0 if self.started is None or end is None else end - self.started
+
+    @property
+    def last_seen(self) -> float:
+        return max(self.submitted, self.started or 0.0, self.finished or self.running_at or 0.0)
+
+
+def direction_of(phase: Phase | None) -> Direction | None:
+    if phase in ("backward", "weights"):
+        return "backward"
+    return "forward" if phase == "forward" else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,10 @@ class StageUse(NamedTuple):
     busy: float
     idle: float  # while a step was under way
 
+    @property
+    def idle_share(self) -> float:
+        return self.idle / (self.busy + self.idle) if self.idle else 0.0
+
 
 def _is_stage_work(task: TaskRecord) -> bool:
     return task.stage is not None and task.phase != "receive"
@@ -38,6 +42,5 @@ def _steps(work: list[TaskRecord]) -> Iterator[tuple[float, float]]:
     for index, task in enumerate(work):
         if index and passes[index] == passes[0] != passes[index - 1]:
             steps.append([])
-        if task.started is not None and task.finished is not None:
-            steps[-1] += task.started, task.finished
+        steps[-1] += task.interval or ()
     return ((min(times), max(times)) for times in steps if times)

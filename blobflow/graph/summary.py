@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from . import text
 from .advice import Advice
+from .cores import CoreUse
 from .records import TaskRecord
 from .stages import StageUse
 
 _HOST_BOUND = 0.25  # of the wall time with nothing submitted
+_MOSTLY_ON_CORE = 0.75  # of the tasks' time; above it, the report says nothing of cores
 _ROWS = 5
+_TRACEBACK_LINES = 12
 _ADVICE_ROWS = 3
 _NAME_WIDTH = 40
 
@@ -43,10 +46,12 @@ class Summary:
     states: dict[str, int]
     by_name: tuple[Cost, ...]  # the costliest first
     by_layer: tuple[Cost, ...]
-    first_failure: TaskRecord | None
+    first_failure: TaskRecord | None  # in time, whatever the order of submission
     dropped: int
     advice: tuple[Advice, ...]
     stages: tuple[StageUse, ...] = ()  # of a pipeline
+    running: tuple[TaskRecord, ...] = ()  # when the trace ended; the longest first
+    cores: CoreUse | None = None  # if a task ran on the host
 
     @property
     def best_speedup(self) -> float:
@@ -56,6 +61,11 @@ class Summary:
     @property
     def host_bound(self) -> bool:
         return self.starved > _HOST_BOUND * self.wall
+
+    @property
+    def gil_bound(self) -> bool:
+        """Whether tasks took turns for the GIL, so that `work` and `best_speedup` overstate."""
+        return self.cores is not None and self.cores.took_turns
 
     @property
     def idle_share(self) -> float | None:
@@ -77,14 +87,17 @@ class Summary:
             yield f"Not recorded: {text.count(self.dropped, 'later task')}, past the trace's limit"
         if failure := self.first_failure:
             yield f"First failure: {text.describe(failure)}: {text.printable(failure.error or '')}"
+            lines = failure.traceback.split("\n") if failure.traceback else []
+            if len(lines) > _TRACEBACK_LINES:
+                lines = ["...", *lines[-_TRACEBACK_LINES:]]
+            yield from (f"  {text.printable(line)}" for line in lines)
+        yield from map(text.still_running, self.running[:_ROWS])
+        if len(self.running) > _ROWS:
+            yield f"Still running: {text.count(len(self.running) - _ROWS, 'more task')}"
 
     def _limits(self) -> Iterator[str]:
         if self.work and self.wall:
-            yield (
-                f"Work {text.duration(self.work)}, span {text.duration(self.span)}: "
-                f"the best speed-up over one lane is {self.best_speedup:.2f}x, "
-                f"and this run had {self.work / self.wall:.2f}x"
-            )
+            yield from self._speedup()
             yield (
                 f"The host's submission was {'a' if self.host_bound else 'not the'} limit: "
                 f"the queues were empty for {self.starved / self.wall:.0%} of the time"
@@ -95,18 +108,34 @@ class Summary:
                 f"{self.overlap / self.copying:.0%} of it beside computation"
             )
         if (idle := self.idle_share) is not None:
-            yield f"The pipeline's stages were idle for {idle:.0%} of the time"
+            yield f"The pipeline's stages were idle for {idle:.0%} of the time within its steps"
         if self.peak_memory:
             peaks = (f"{text.size(n)} on {device}" for device, n in self.peak_memory.items())
             yield text.printable(f"Peak memory: {', '.join(peaks)}")
 
+    def _speedup(self) -> Iterator[str]:
+        times = f"Work {text.duration(self.work)}, span {text.duration(self.span)}"
+        # Time that a task spent waiting for a core is no work that one lane would have to do.
+        off_core = self.cores is not None and self.cores.share < _MOSTLY_ON_CORE
+        if self.gil_bound:
+            yield f"{times}, both with the waits for the GIL in them"
+        else:
+            yield (
+                f"{times}: the best speed-up over one lane is {self.best_speedup:.2f}x, "
+                f"and this run had {'at most ' * off_core}{self.work / self.wall:.2f}x"
+            )
+        if self.gil_bound or off_core:
+            yield str(self.cores)
+
     def _lanes(self) -> Iterator[str]:
-        rows = [_use(f"{use.device} {use.lane}", use, self.wall) for use in self.lanes]
+        rows = [
+            _use(f"{use.device} {use.lane}", use, _share(use.busy, self.wall)) for use in self.lanes
+        ]
         return _table(("Lane", "tasks", "busy", "idle", "use"), rows)
 
     def _stages(self) -> Iterator[str]:
-        rows = [_use(f"stage {use.stage}", use, use.busy + use.idle) for use in self.stages]
-        return _table(("Pipeline", "tasks", "busy", "idle", "use"), rows)
+        rows = [_use(f"stage {use.stage}", use, f"{use.idle_share:.0%}") for use in self.stages]
+        return _table(("Pipeline", "tasks", "busy", "idle", "% idle"), rows)
 
     def _costs(self, title: str, costs: tuple[Cost, ...]) -> Iterator[str]:
         rows = [
@@ -123,9 +152,8 @@ class Summary:
         return _table((title, "tasks", "time", "of work", "of span"), rows)
 
 
-def _use(name: str, use: LaneUse | StageUse, whole: float) -> tuple[str, str, str, str, str]:
-    times = text.duration(use.busy), text.duration(use.idle)
-    return name, f"{use.tasks:,}", *times, _share(use.busy, whole)
+def _use(name: str, use: LaneUse | StageUse, share: str) -> tuple[str, str, str, str, str]:
+    return name, f"{use.tasks:,}", text.duration(use.busy), text.duration(use.idle), share
 
 
 def _share(part: float, whole: float) -> str:
@@ -135,7 +163,10 @@ def _share(part: float, whole: float) -> str:
 def _table(header: tuple[str, ...], rows: list[tuple[str, str, str, str, str]]) -> Iterator[str]:
     if not rows:
         return
-    names = [header[0], *(text.shortened(text.printable(row[0]), _NAME_WIDTH) for row in rows)]
-    width = max(20, *map(len, names))
+    names = [header[0], *(text.printable(row[0]) for row in rows)]
+    width = max(20, *(len(name) for name in names if len(name) <= _NAME_WIDTH))
     for name, row in zip(names, [header, *rows], strict=True):
+        if len(name) > width:  # whole, with its figures on the next line
+            yield name
+            name = ""
         yield name.ljust(width) + "".join(cell.rjust(10) for cell in row[1:])

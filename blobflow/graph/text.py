@@ -26,6 +26,10 @@ def describe(task: TaskRecord) -> str:
     return printable(f"{task.name} #{task.id}{layer} ({task.source})")
 
 
+def still_running(task: TaskRecord) -> str:
+    return f"Still running after {duration(task.duration)}: {describe(task)}"
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3)):
         if seconds >= size * 0.9995:

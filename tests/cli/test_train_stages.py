@@ -36,6 +36,9 @@ def test_the_trace_shows_the_schedule(train_bands, tmp_path, capsys):
     assert re.search(r"idle share of the stages: \d+%", capsys.readouterr().out)
     passes = {(task.stage, task.microbatch, task.phase) for task in bf.load_trace(path).tasks}
     assert {(1, part, phase) for part in range(3) for phase in ("forward", "weights")} <= passes
+    forward = [task for task in bf.load_trace(path).tasks if task.phase == "forward"]
+    assert all(task.device.endswith(f" (stage {task.stage})") for task in forward)
+    assert all(re.search(r"cli/network\.py:\d+$", task.source) for task in forward)
 
 
 def test_a_resumed_run_keeps_its_cuts_and_its_bits(

@@ -78,6 +78,30 @@ def test_a_stuck_task_is_not_blamed_on_the_host(build):
     assert trace.critical_path() == [1, 2]
 
 
+def test_a_running_task_counts_up_to_the_end_of_the_trace(build):
+    build.task("short", 0, 0.05)
+    build.task("hang", 0, None, lane="worker 1", state="pending", running_at=1.0)
+    summary = build.trace().summary()
+    assert (summary.wall, summary.span, summary.lanes[1].busy) == (1, 1, 1)
+    assert build.trace().critical_path() == [2]
+    assert "\nStill running after 1 s: hang #2 (model.py:2)\n" in str(summary)
+
+
+def test_the_first_failure_is_the_first_in_time_and_has_its_traceback(build):
+    build.task("slow", 0, 2, state="failed", error="late")
+    lines = "\n".join(f"frame {depth}\x1b" for depth in range(30))
+    build.task("quick", 0.5, 1, state="failed", error="early", traceback=lines)
+    report = str(build.trace().summary())
+    assert "First failure: quick #2 (model.py:2): early\n  ...\n  frame 18\\x1b\n" in report
+    assert "frame 29" in report
+
+
+def test_a_long_name_is_printed_whole(build):
+    name = "encoder.blocks.17.attention.output_projection.weight"
+    build.task(name, 0, 1)
+    assert f"\n{name}\n{'1':>30}       1 s" in str(build.trace().summary())
+
+
 def test_an_empty_trace(build):
     trace = build.trace()
     assert (trace.critical_path(), trace.memory(), trace.advice()) == ([], {}, [])

@@ -9,6 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
+from support.gates import Gate
 
 import blobflow as bf
 from blobflow import layers, ops, train
@@ -71,6 +72,61 @@ def test_every_outcome_is_told_apart(fresh, make_device):
     tasks = collector.run().tasks
     assert [task.state for task in tasks[2:]] == ["done", "cancelled"]
     assert "ZeroDivisionError" in tasks[0].error and tasks[1].error == tasks[0].error
+
+
+def test_a_failed_task_keeps_the_lines_that_raised(fresh):
+    def divide(number):
+        return 1 / number
+
+    x = fresh.blob(1)
+    with collecting() as collector:
+        fresh.exec(lambda ctx: divide(0), writes=[x])
+        with pytest.raises(bf.TaskError):
+            fresh.exec(lambda ctx: None, [x]).wait()
+    failed, skipped = collector.run().tasks
+    assert failed.traceback.splitlines()[1].startswith(f'  File "{__file__}"')
+    assert f"line {divide.__code__.co_firstlineno + 1}, in divide" in failed.traceback
+    assert skipped.traceback is None
+
+
+def test_a_task_that_hangs_runs_until_the_trace_ends(make_device):
+    cpu = make_device("cpu")
+    x = cpu.blob(1)
+    with Gate() as gate:
+        with collecting() as collector:
+            cpu.exec(gate, writes=[x])
+            cpu.exec(lambda ctx: None, [x])
+            gate.wait_until_entered()
+        hanging, behind = collector.run(0).tasks
+        assert (hanging.state, hanging.finished, behind.running_at) == ("pending", None, None)
+        assert hanging.duration == hanging.running_at - hanging.started > 0
+        assert collector.run(0).tasks[0] == hanging  # every export tells the same
+
+
+def test_cpu_time_and_turns_at_the_gil_are_measured(make_device):
+    cpu, both_run = make_device("cpu", 2), threading.Barrier(2)
+
+    def spin(ctx):
+        both_run.wait(60)
+        start = time.thread_time()
+        while time.thread_time() - start < 0.05:
+            pass
+
+    with collecting() as collector:
+        for _ in range(2):
+            cpu.exec(spin)
+    tasks = collector.run().tasks
+    assert all(0.049 < task.cpu_time <= task.duration for task in tasks)
+    assert sum(task.gil_wait for task in tasks) > 0
+
+
+def test_tasks_too_short_to_measure_count_as_on_a_core(make_device):
+    cpu = make_device("cpu")
+    with collecting() as collector:
+        for _ in range(100):
+            cpu.exec(lambda ctx: None)
+    brief = [task for task in collector.run().tasks if task.duration < 10e-6]
+    assert [task.cpu_time for task in brief] == pytest.approx([t.duration for t in brief], abs=1e-8)
 
 
 def test_one_clock_serves_all_devices(fresh, make_device):

@@ -12,6 +12,7 @@ import blobflow as bf
 from blobflow.graph.formats import json_file
 
 VERSION_1 = Path(__file__).parent / "data" / "version1.json"
+VERSION_2 = VERSION_1.with_name("version2.json")
 # What the Trace Event Format asks of each phase that we write.
 REQUIRED = {
     "M": {"name", "pid", "args"},
@@ -80,6 +81,23 @@ def test_a_file_of_version_1_loads(diamond):
     assert json_file.load(VERSION_1) == diamond.run(dropped=2)
 
 
+def test_version_1_gains_what_follows_from_its_fields(tmp_path):
+    document = json.loads(VERSION_1.read_text())
+    tasks = document["blobflow"]["run"]["tasks"]
+    tasks[1] |= {"stage": 0, "microbatch": 0, "phase": "weights"}
+    tasks[4] |= {"state": "pending", "lane": "worker 2", "finished": None}
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    tasks = bf.load_trace(tmp_path / "run.json").tasks
+    assert (tasks[1].direction, tasks[4].interval) == ("backward", (2.0, 5.0))
+
+
+def test_a_file_of_version_2_loads(build):
+    build.task("add", 0.0, 1.0, write="x", direction="forward", cpu_time=0.5, gil_wait=0.25)
+    build.task("divide", 1.0, 2.0, state="failed", error="oh", traceback="Traceback\n  oh")
+    build.task("hang", 2.0, None, read="x", state="pending", running_at=3.0)
+    assert json_file.load(VERSION_2) == build.run()
+
+
 @pytest.mark.parametrize(
     ("content", "problem"),
     [
@@ -90,7 +108,7 @@ def test_a_file_of_version_1_loads(diamond):
         (b"[]", "not a trace that blobflow saved"),
         (b'{"traceEvents": []}', "not a trace that blobflow saved"),
         (b'{"blobflow": {"version": true}}', "not a trace that blobflow saved"),
-        (b'{"blobflow": {"version": 2, "run": "new"}}', "format 2, but this blobflow reads 1: up"),
+        (b'{"blobflow": {"version": 3, "run": "new"}}', "3, but this blobflow reads 1 to 2: up"),
         (b'{"blobflow": {"version": 1}}', "damaged"),
     ],
     ids=range(9),
@@ -110,12 +128,13 @@ def test_a_foreign_file(tmp_path, content, problem):
         (0, "accesses", [[9, "read"]], "Blob 9, which is missing"),
         (0, "started", float("nan"), "impossible times"),
         (0, "started", 10**400, "damaged"),
+        (0, "cpu_time", float("nan"), "impossible times"),
         (0, "started", 2.0, "ends before it starts"),
         ("0", "id", 1, "impossible id"),
         ("0", "nbytes", -1, "impossible id or size"),
         ("0", "freed", float("inf"), "impossible times"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_damaged_record(tmp_path, record, field, value, problem):
     document = json.loads(VERSION_1.read_text())

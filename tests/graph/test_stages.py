@@ -23,7 +23,7 @@ def test_idle_time_counts_within_steps_and_copies_are_not_work(build):
     assert summary.stages == ((0, 8, 4.0, 2.0), (1, 8, 4.0, 2.0))
     assert summary.idle_share == pytest.approx(1 / 3)
     assert "stages were idle for 33% of the time" in str(summary)
-    assert str(summary).split("stage 1")[1].split()[:6] == ["8", "4", "s", "2", "s", "67%"]
+    assert str(summary).split("stage 1")[1].split()[:6] == ["8", "4", "s", "2", "s", "33%"]
 
 
 def test_a_run_without_a_pipeline_has_no_idle_share(diamond):

@@ -3,9 +3,11 @@
 import dataclasses
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from blobflow.graph.formats import json_file
 from blobflow.graph.records import Access, BlobRecord, Run, TaskRecord
 from blobflow.graph.viewer import notebook_html, render
 
@@ -74,8 +76,10 @@ def show(tab, tmp_path):
     complaints.clear()
     path = tmp_path / "trace.html"
 
-    def show(run, export=render):
+    def show(run, export=render, width=1280, theme="light"):
         path.write_text(export(run), encoding="utf-8")
+        page.set_viewport_size({"width": width, "height": 720})
+        page.emulate_media(color_scheme=theme)
         page.goto(path.as_uri())
         ask(page.frames[-1], "null")
         return page
@@ -143,14 +147,78 @@ def test_a_click_in_either_pane_selects_in_both(show):
 def test_says_what_a_task_waited_for(show):
     page = show(PIPELINE)
     for name, phrases in {
-        "join": ["waited for a dependency", "left", "RAW", "wide"],
-        "refill": ["left", "WAR", "buffer", "only reuses the Blob"],
+        "join": ["6 ms for the writer", "left", "RAW", "wide", "train.py:11", "train.py:13"],
+        "refill": ["6 ms for a reader", "left", "WAR", "buffer", "would save up to 6 ms"],
         "queued": ["waited 7 ms for a lane", "join"],
         "late": ["waited for the host", "ready 3 ms before"],
     }.items():
         find(page, name)
         why = page.inner_text(".why")
         assert [phrase for phrase in phrases if phrase not in why] == [], why
+
+
+def test_a_wait_for_a_writer_and_then_for_a_lane(show):
+    readers = [
+        task(2 + n, f"reader {n}", 1000 + n // 2 * 2, 1002 + n // 2 * 2, n % 2, reads=[0])
+        for n in range(4)
+    ]
+    page = show(run_of([task(1, "fill", 0, 1000, overwrites=[0]), *readers]))
+    find(page, "reader 2")
+    why = " ".join(page.inner_text(".why").split())
+    assert why.startswith("It waited 1 s for the writer: fill")
+    assert "Then it waited 2 ms for a lane, which was busy with: reader 0" in why
+    assert page.inner_text(".cause b").strip() == "fill"
+
+
+@pytest.mark.parametrize(
+    ("reused", "reader_ends", "hint"),
+    [
+        ("scratch", 10, "A new Blob would save up to 2 ms. It would still wait for make #1."),
+        ("scratch", 5, "a new one would save nothing"),
+        ("stage 0 slot 1", 10, "blobflow reuses this memory on purpose"),
+    ],
+)
+def test_says_what_a_new_blob_would_save(show, reused, reader_ends, hint):
+    tasks = [
+        task(1, "make", 0, 8, overwrites=[0]),
+        task(2, "log", 4, reader_ends, lane=1, reads=[1]),
+        task(3, "target", 10, 11, lane=2, reads=[0], overwrites=[1]),
+    ]
+    assert hint in find(show(run_of(tasks, ["data", reused])), "target")
+
+
+def test_search_has_fields_and_whole_numbers(show):
+    def passing(stage, microbatch, phase):
+        return {"stage": stage, "microbatch": microbatch, "phase": phase}
+
+    tasks = [
+        task(1, "a", 0, 1, reads=[0], layer="3", **passing(0, 1, "forward")),
+        task(3, "b", 1, 2, reads=[1], layer="13", **passing(1, 3, "forward")),
+        task(30, "c", 2, 3, reads=[2], layer="3.conv1", **passing(1, 0, "backward")),
+        task(31, "d", 3, 4, 1, reads=[3], layer="conv3", direction="forward"),
+    ]
+    page = show(run_of(tasks, ["stage 1 slot 3", "total 3", "sum", "total 30"]))
+    for query, found in {
+        "3 forward": "a",
+        "forward": "abd",
+        "layer:3": "ac",
+        "Layer: 3": "ac",
+        "layer:conv": "cd",
+        "256": "",
+        "blob:256": "",
+        "stage 1": "bc",
+        "stage:1 phase:backward": "c",
+        "micro-batch 3": "b",
+        "total 3": "b",
+        'blob:"1 slot"': "a",
+        "worker 1": "d",
+        "source:train.py:3": "b",
+        "layer:": "abcd",
+        "constructor:3": "",
+        '("[': "",
+    }.items():
+        page.fill("#search", query)
+        assert "".join(titles(page, ":not(.dimmed)")) == found, query
 
 
 def test_search_covers_names_layers_blobs_and_lines(show):
@@ -233,7 +301,7 @@ def test_opens_on_the_failure_and_marks_what_did_not_run(show):
                 unrun(2, "scale", "skipped", reads=[0], overwrites=[1]),
                 task(3, "report", 3, 3.001, reads=[1], state="skipped"),
                 unrun(4, "spare", "cancelled"),
-                task(5, "stuck", 5, None, overwrites=[2], state="pending"),
+                task(5, "stuck", 5, None, overwrites=[2], state="pending", running_at=7 * MS),
                 unrun(6, "behind", "pending", reads=[2]),
             ]
         )
@@ -246,10 +314,105 @@ def test_opens_on_the_failure_and_marks_what_did_not_run(show):
         assert blamed in page.inner_text(".why")
 
 
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_first_failure_in_time_is_in_sight_with_its_traceback(show, width):
+    failed = {"state": "failed", "error": "ValueError"}
+    tasks = [
+        task(1, "slow", 0, 900, **failed),
+        *(task(1 + lane, "fine", 0, 1, lane) for lane in range(1, 60)),
+        task(61, "quick", 500, 500.01, 60, **failed, traceback='File "model.py", line 7'),
+    ]
+    page = show(run_of(tasks), width=width)
+    assert page.inner_text("#details h2 span") == "quick"
+    assert page.inner_text(".traceback") == 'File "model.py", line 7'
+    painted(page)
+    place = place_in_timeline(page, 60)
+    assert ask(page, f"timeline.taskAt({place['x']}, {place['y']})") == 60
+
+
+def test_opens_on_a_task_that_is_still_running(show):
+    hanging = task(2, "hang", 0, None, lane=1, state="pending", running_at=1.0)
+    page = show(run_of([task(1, "short", 0, 50), hanging]))
+    assert "still running" in page.inner_text(".tags")
+    assert "1 s so far" in page.inner_text("#details")
+    assert titles(page, ".critical") == ["hang"]
+    assert page.locator(".figure", has_text="wall time").locator("b").inner_text() == "1 s"
+
+
+def test_turns_at_the_gil_are_no_speed_up(show):
+    tasks = [task(n, "spin", 0, 100, n, cpu_time=0.05, gil_wait=0.05) for n in range(2)]
+    page = show(run_of(tasks))
+    assert "took turns for the GIL" in page.inner_text("#advice")
+    assert "speed-up" not in page.inner_text("#summary")
+
+
+def test_the_keyboard_goes_from_a_task_to_its_cause_and_back(show):
+    page = show(PIPELINE)
+    visited = []
+    page.keyboard.type("/join")
+    for key in ("Enter", "Tab", "Enter", "Enter", "b", "b", "b", "c", "c", "c"):
+        page.keyboard.press(key)
+        visited += titles(page, ".selected")
+    assert " ".join(visited) == "join join left load left join join left load load"
+
+
+def test_a_narrow_window_has_a_timeline_to_use(show):
+    page = show(PIPELINE, width=390)
+    assert ask(page, "timeline.width - timeline.gutter") > 250
+    page.click("#timeline", position=place_in_timeline(page, 2))
+    assert page.inner_text("#details h2 span") == "right"
+    assert page.locator("#details h2").bounding_box()["y"] < 720
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+@pytest.mark.parametrize("width", [390, 800, 1280])
+def test_long_names_are_whole_and_line_numbers_do_not_wrap(show, width):
+    name = "encoder_" * 20
+    tasks = [
+        task(n, name, n, n + 1, overwrites=[0], source=f"/{'x' * (20 + n)}.py:123456", device=name)
+        for n in range(1, 30)
+    ]
+    page = show(run_of(tasks, [name]), width=width)
+    for each in tasks:
+        find(page, f"#{each.id}")
+        rects = "(lines) => lines.map((line) => line.getClientRects().length)"
+        assert set(page.locator(".line").evaluate_all(rects)) == {1}
+        cut = "(all) => all.filter((each) => each.scrollWidth > each.clientWidth + 1).length"
+        assert page.locator("#details, #details :not(.group)").evaluate_all(cut) == 0
+    page.hover("#timeline", position={"x": 20, "y": ask(page, "timeline.rows[1].top + 5")})
+    assert page.inner_text("#tooltip") == name
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_all_text_has_contrast(show, theme):
+    states = ["failed", "skipped", "cancelled", "pending"]
+    tasks = [
+        task(n, state, 0, 50, 1 + n, state=state, error="oh") for n, state in enumerate(states)
+    ]
+    for part, phase in enumerate(["forward", "backward"]):  # with a gap under the label
+        place = {"stage": 0, "microbatch": part, "phase": phase, "overwrites": [0]}
+        tasks += [task(9 + at, "mul", at, at + 1, **place) for at in (part * 50, part * 50 + 40)]
+    page = show(run_of(tasks), theme=theme)
+    page.evaluate((Path(__file__).parent / "contrast.js").read_text())
+    for query in ("#0", "#59", "#99"):
+        find(page, query)
+        page.fill("#search", "")
+        ratios = ask(page, "contrasts(timeline)")
+        assert {"F0", "B1", "failed"} <= {text for text, _ in ratios}
+        assert [(text, ratio) for text, ratio in ratios if ratio < 4.5] == []
+
+
+def test_a_trace_of_version_1_opens_whole(show):
+    page = show(json_file.load(Path(__file__).parent / "data" / "version1.json"))
+    assert titles(page) == ["load", "left", "right", "join", "divide", "report"]
+    assert page.inner_text(".error") == "ZeroDivisionError: oh"
+    assert "for the writer" in find(page, "join")
+
+
 def test_users_text_stays_text_in_a_notebook_too(show):
     markup = "</script><!--<img src=x onerror=console.log(1)>\"'&amp;$style ${1} 数据 שלום"
     name = f"{markup}\n\0\ud800"
-    fields = dict.fromkeys(("layer", "source", "device", "error"), name)
+    fields = dict.fromkeys(("layer", "source", "device", "error", "traceback"), name)
     first = task(1, name, 0, 1, lane=name, overwrites=[0], state="failed", **fields)
     run = run_of([first, task(2, "__proto__", 1, 2, overwrites=[0], layer="constructor")], [name])
     for export in (render, notebook_html):
@@ -313,3 +476,15 @@ def test_a_pipeline_gets_a_row_for_each_stage(show):
     assert ask(page, rows) == [["stage 0", [[0], [3]]], ["stage 1", [[1], [2]]]]
     assert page.locator(".figure", has_text="stages idle").locator("b").inner_text() == "50%"
     assert "stage 1 · micro-batch 7 · backward" in find(page, "backward")
+
+
+def test_the_stages_rows_and_the_header_have_one_idle_share(show):
+    tasks = [
+        task(1, "linear", 0, 1, stage=0, microbatch=0, phase="forward"),
+        task(2, "linear", 1, 5, stage=1, microbatch=0, phase="forward"),
+        task(3, "sgd update", 5, 50),
+    ]
+    page = show(run_of(tasks))
+    shares = ask(page, "timeline.rows.filter((row) => row.passes).map((row) => row.figure)")
+    assert shares == ["80%", "20%"]
+    assert page.locator(".figure", has_text="stages idle").locator("b").inner_text() == "50%"

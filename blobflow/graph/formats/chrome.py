@@ -31,10 +31,10 @@ def trace_events(run: Run, edges: Edges) -> Iterator[_Event]:
     for task in run.tasks:
         thread = threads[_lane(task)]
         event = {"name": printable(task.name), "cat": task.kind, **thread}
-        if task.started is None or task.finished is None:
+        if (interval := task.interval) is None:
             event |= {"ph": "i", "s": "t", "ts": _nanoseconds(task.submitted) / 1000}
         else:
-            start, end = _nanoseconds(task.started), _nanoseconds(task.finished)
+            start, end = map(_nanoseconds, interval)
             event |= {"ph": "X", "ts": start / 1000, "dur": (end - start) / 1000}
             # An arrow binds to the slice around its time, and a slice's ends touch its neighbours.
             anchors[task.id] = {"ts": (start + end) // 2 / 1000, **thread}
@@ -69,6 +69,8 @@ def _details(task: TaskRecord, labels: dict[int, str]) -> _Event:
         details |= {"stage": task.stage, "microbatch": task.microbatch, "phase": task.phase}
     if task.error:
         details["error"] = printable(task.error)
+    if task.traceback:
+        details["traceback"] = [printable(line) for line in task.traceback.split("\n")]
     for blob, mode in task.accesses:
         details.setdefault(f"{mode}s", []).append(labels[blob])
     return details

@@ -7,9 +7,15 @@ from ..dependencies import Edges
 from ..records import Run
 from ..text import printable
 
-_TEXTS = ("name", "layer", "source", "device", "lane", "kind", "state", "error", "phase")
+_TEXTS = (
+    *("name", "layer", "source", "device", "lane", "kind"),
+    *("state", "error", "traceback", "phase", "direction"),
+)
 _COUNTS = ("stage", "microbatch")
-_TIMES = ("submitted", "ready", "started", "finished", "duration")
+_TIMES = (
+    *("submitted", "ready", "started", "finished", "running_at"),
+    *("duration", "cpu_time", "gil_wait"),
+)
 _KEYS = [
     *(("node", name, "string") for name in (*_TEXTS, "accesses")),
     *(("node", name, "double") for name in _TIMES),

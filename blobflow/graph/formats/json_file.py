@@ -4,16 +4,18 @@ The text goes through the standard library's `json`, since msgspec's refuses lon
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from ..dependencies import Edges
-from ..records import Run
+from ..records import Run, direction_of
 from ..text import printable
+from ..unfinished import mark_running
 from .chrome import trace_events
 
-VERSION = 1  # raise it with any change to the records but a new field that has a default
+VERSION = 2  # raise it with any change to the records, and upgrade older runs in `load`
 _LONGEST_RUN = 1e9  # seconds
 
 
@@ -48,17 +50,22 @@ def load(path: Path) -> Run:
         contents = msgspec.convert(document, _File).blobflow
     except ValueError:
         raise refusal("is JSON, but not a trace that blobflow saved") from None
-    if contents.version != VERSION:
+    if not 1 <= contents.version <= VERSION:
         remedy = "upgrade blobflow" if contents.version > VERSION else "it is damaged"
-        raise refusal(
-            f"has the trace format {contents.version}, but this blobflow reads {VERSION}: {remedy}"
-        )
+        known = f"this blobflow reads 1 to {VERSION}"
+        raise refusal(f"has the trace format {contents.version}, but {known}: {remedy}")
     try:
         run = msgspec.convert(contents.run, Run, str_keys=True)
         _check(run)
     except ValueError as error:
         raise refusal(f"is a damaged trace: {error}") from None
-    return run
+    return _from_version_1(run) if contents.version == 1 else run
+
+
+def _from_version_1(run: Run) -> Run:
+    """It lacks the fields from `direction` on. These two follow from what it has."""
+    tasks = tuple(replace(task, direction=direction_of(task.phase)) for task in run.tasks)
+    return mark_running(replace(run, tasks=tasks), end=0.0)
 
 
 def _check(run: Run) -> None:
@@ -73,7 +80,8 @@ def _check(run: Run) -> None:
         if not _are_times(blob.allocated, blob.freed):
             raise ValueError(f"Blob {key} has impossible times")
     for task in run.tasks:
-        if not _are_times(task.submitted, task.ready, task.started, task.finished):
+        moments = task.submitted, task.ready, task.started, task.finished, task.running_at
+        if not _are_times(*moments, task.cpu_time, task.gil_wait):
             raise ValueError(f"task {task.id} has impossible times")
         if task.duration < 0:
             raise ValueError(f"task {task.id} ends before it starts")

@@ -6,8 +6,17 @@ const HAZARD_MEANINGS = {
   WAR: "Write after read: the later task replaces what the earlier one reads",
   WAW: "Write after write: both tasks write the Blob",
 };
+const HELP = {
+  "/": "Search: words, or fields such as layer:3, stage:1, phase:forward, blob:x, source:a.py:12",
+  Enter: "The next match, with Shift the previous",
+  c: "The cause of the selected task's wait",
+  b: "Back from there",
+};
 
 class Details {
+  cause = null; // of the selected task's wait
+  trail = []; // the tasks whose causes were followed, the latest last
+
   constructor(trace, view, search) {
     Object.assign(this, { trace, view, search });
     this.overview = this.describeTrace();
@@ -17,10 +26,29 @@ class Details {
 
   show() {
     const { selection, task } = this.view;
+    const panel = $("details");
+    const hadFocus = panel.contains(document.activeElement);
     let parts = this.overview;
+    this.cause = null;
+    if (this.view.origin !== this) this.trail = [];
     if (selection) parts = task === null ? this.describeFold(selection) : this.describeTask(task);
-    $("details").replaceChildren(...present(parts));
-    $("details").scrollTop = 0;
+    panel.replaceChildren(...present(parts));
+    panel.scrollTop = 0;
+    // The button that had the focus is gone, and Tab would start again from the page's top.
+    if (hadFocus) (panel.querySelector(".cause") ?? panel).focus({ preventScroll: true });
+  }
+
+  follow(task) {
+    if (this.view.task !== null) this.trail.push(this.view.task);
+    this.view.selectTask(task, this);
+  }
+
+  followCause() {
+    if (this.cause !== null) this.follow(this.cause);
+  }
+
+  goBack() {
+    if (this.trail.length) this.view.selectTask(this.trail.pop(), this);
   }
 
   // Only the rows that are asked for are built: one Blob may have 100,000 readers.
@@ -46,14 +74,15 @@ class Details {
   taskRow = (task, ...below) => {
     const { trace, view } = this;
     const state = trace.state(task);
-    const cost = state === "done" ? duration(trace.duration(task)) : this.stateTag(state);
+    const cost = state === "done" ? duration(trace.duration(task)) : this.stateTag(task);
     const name = [trace.name(task), " ", html("small", {}, trace.layer(task))];
-    return this.row(() => view.selectTask(task), swatch(view.colourOf[task]), name, cost, below);
+    return this.row(() => this.follow(task), swatch(view.colourOf[task]), name, cost, below);
   };
 
   linkRow = ({ task, hazards }) =>
     this.taskRow(
       task,
+      html("span", { class: "below" }, this.sourceOf(task)),
       hazards.slice(0, MOST_LISTED).map(({ kind, blob }) => {
         const tag = html("abbr", { class: kind, title: HAZARD_MEANINGS[kind] }, kind);
         return html("span", { class: "below" }, tag, this.trace.blobLabel(blob));
@@ -61,12 +90,19 @@ class Details {
       hazards.length > MOST_LISTED && this.below(`${hazards.length - MOST_LISTED} more hazards`),
     );
 
-  below = (text) => text && html("span", { class: "below" }, text);
-  stateTag = (state) => html("span", { class: `tag ${state}` }, state);
+  below = (text) => text && html("span", { class: "below" }, withLines(text));
+  stateTag = (task) =>
+    html("span", { class: `tag ${this.trace.state(task)}` }, this.trace.outcome(task));
+
+  // Only the file's name, since rows are narrow. A task's own facts have the whole path.
+  sourceOf(task) {
+    const source = this.trace.source(task);
+    return html("code", { title: source }, withLines(source.slice(source.lastIndexOf("/") + 1)));
+  }
 
   heading(...title) {
     const onclick = () => this.view.select(null);
-    const close = html("button", { title: "Close", onclick }, "✕");
+    const close = html("button", { title: "Close (Escape)", tabindex: -1, onclick }, "✕");
     return html("h2", {}, html("span", {}, title), close);
   }
 
@@ -83,9 +119,10 @@ class Details {
 
   problems(tasks) {
     const { trace } = this;
-    const byState = Map.groupBy(tasks, trace.state);
+    const troubled = tasks.filter((task) => trace.state(task) !== "done");
+    const byState = Map.groupBy(troubled.sort((a, b) => trace.to[a] - trace.to[b]), trace.outcome);
     const describe = (task) => this.taskRow(task, this.below(trace.error(task)));
-    return ["failed", "cancelled", "pending", "skipped"].map((state) =>
+    return ["failed", "still running", "cancelled", "pending", "skipped"].map((state) =>
       this.section(state, byState.get(state) ?? [], describe, 3),
     );
   }
@@ -110,6 +147,7 @@ class Details {
       this.section("Time by kind of op", view.families, family, PALETTE_SIZE),
       this.longest("Longest on the critical path", trace.critical),
       html("p", { class: "note" }, "Click a task to see its Blobs and what it waited for."),
+      this.facts(HELP),
     ];
   }
 
@@ -130,10 +168,29 @@ class Details {
     ];
   }
 
+  describeWait(task) {
+    const steps = explainWait(this.trace, task);
+    this.cause = causeOf(steps);
+    let marked = false;
+    const describe = ({ text, blame, hint }) => {
+      const row = blame && this.linkRow(blame);
+      if (blame?.task === this.cause && !marked) {
+        marked = true;
+        row.classList.add("cause");
+        row.querySelector("em").append(html("kbd", { title: "Press c to go there" }, "c"));
+      }
+      const own = blame?.hazards.length && ["The waiting task is from ", this.sourceOf(task), "."];
+      const hints = [own, hint && withLines(hint)].filter(Boolean);
+      return [html("p", {}, text), row, hints.map((each) => html("p", { class: "hint" }, each))];
+    };
+    return html("div", { class: "why" }, steps.map(describe));
+  }
+
   describeTask(task) {
     const { trace, view } = this;
     const at = (moment) => trace.tasks[moment][task] !== null && instant(trace.tasks[moment][task]);
-    const { text, blame, hint } = explainWait(trace, task);
+    const soFar = trace.isRunning(task) ? " so far" : "";
+    const cpuTime = trace.tasks.cpu_time[task];
     const access = (row) => {
       const blob = trace.accesses.blob[row];
       const label = trace.blobLabel(blob);
@@ -154,23 +211,19 @@ class Details {
         "p",
         { class: "tags" },
         html("span", { class: "tag" }, `#${trace.tasks.id[task]}`),
-        this.stateTag(trace.state(task)),
+        this.stateTag(task),
         trace.isCritical[task] && html("span", { class: "tag critical" }, "critical path"),
       ),
-      trace.error(task) && html("pre", { class: "error" }, trace.error(task)),
-      html(
-        "div",
-        { class: "why" },
-        html("p", {}, text),
-        blame && this.linkRow(blame),
-        hint && html("p", { class: "hint" }, hint),
-      ),
+      trace.error(task) && html("pre", { class: "error" }, withLines(trace.error(task))),
+      trace.traceback(task) && html("pre", { class: "traceback" }, trace.traceback(task)),
+      this.describeWait(task),
       this.facts({
-        Source: html("code", {}, trace.source(task)),
+        Source: html("code", {}, withLines(trace.source(task))),
         Layer: trace.layer(task),
-        Pass: trace.pass(task),
+        Pass: trace.pass(task) || textAt(trace.tasks.direction, task),
         Lane: present([trace.device(task), trace.lane(task)]).join(" · "),
-        Duration: trace.ran(task) && at("finished") && duration(trace.duration(task)),
+        Duration: trace.ran(task) && duration(trace.duration(task)) + soFar,
+        "On a core": trace.ran(task) && cpuTime !== null && duration(cpuTime),
         Submitted: at("submitted"),
         Ready: at("ready"),
         Started: trace.ran(task) && at("started"),

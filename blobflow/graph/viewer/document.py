@@ -12,7 +12,7 @@ from .payload import payload
 
 # They share one scope, and main.js starts the page.
 _SCRIPTS = (
-    *("text", "trace", "waits", "view"),
+    *("text", "trace", "waits", "query", "view"),
     *("timeline", "painter", "folding", "graph", "details", "search", "main"),
 )
 

@@ -8,7 +8,7 @@ function showSummary(trace, view, search) {
   const states = [...Map.groupBy(trace.troubled, trace.state)].map(([state, tasks]) => {
     const onclick = () => {
       search.show(state, Uint8Array.from(trace.all, (task) => trace.state(task) === state));
-      view.selectTask(tasks[0]);
+      view.selectTask(state === "failed" ? trace.firstFailure : tasks[0]);
     };
     return html("button", { class: `tag ${state}`, onclick }, `${whole(tasks.length)} ${state}`);
   });
@@ -17,14 +17,16 @@ function showSummary(trace, view, search) {
     figure("wall time", duration(wall), "How long the traced tasks took, from first to last"),
     figure("work", duration(work), "The sum of all tasks' times"),
     figure("critical path", duration(span), "The longest chain of dependencies"),
-    span > 0 && figure("best speed-up", `${speedup.toFixed(2)}×`, "Work over the critical path"),
+    span > 0 &&
+      speedup !== null &&
+      figure("best speed-up", `${speedup.toFixed(2)}×`, "Work over the critical path"),
     overlap > 0 && figure("copy overlap", duration(overlap), "Copying while computing"),
-    idle !== null && figure("stages idle", percent(idle), "Of the pipeline's steps, on average"),
+    idle !== null && figure("stages idle", idle, "Of the pipeline's steps, on average"),
     peak > 0 && figure("peak memory", bytes(peak), "Of the traced Blobs, on the fullest device"),
     states,
     dropped > 0 && html("span", { class: "tag pending" }, `${whole(dropped)} past the limit`),
   ]);
-  fill($("advice"), {}, advice.map((line) => html("li", {}, line)));
+  fill($("advice"), {}, advice.map((line) => html("li", {}, withLines(line))));
 }
 
 function attachTheme(view) {
@@ -45,20 +47,25 @@ async function start() {
   const search = new Search(trace, view);
   attachTheme(view);
   showSummary(trace, view, search);
-  new Details(trace, view, search);
+  const details = new Details(trace, view, search);
   const timeline = new Timeline(trace, view);
   const graph = new GraphPane(trace, view);
+  const keys = {
+    "/": () => search.box.select(),
+    c: () => details.followCause(),
+    b: () => details.goBack(),
+  };
   document.onkeydown = (event) => {
     if (event.key === "Escape") {
       search.show("", null);
       view.select(null);
-    } else if (event.key === "/" && event.target !== search.box) {
-      event.preventDefault();
-      search.box.select();
     }
+    const modified = event.ctrlKey || event.metaKey || event.altKey;
+    if (modified || event.target === search.box || !Object.hasOwn(keys, event.key)) return;
+    event.preventDefault();
+    keys[event.key]();
   };
-  const failed = trace.troubled.find((task) => trace.state(task) === "failed");
-  if (failed !== undefined) view.selectTask(failed, timeline);
+  view.selectTask(trace.firstFailure ?? trace.running[0] ?? null);
   $("loading").remove();
   return { timeline, graph };
 }

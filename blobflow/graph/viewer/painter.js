@@ -13,6 +13,7 @@ class TimelinePainter {
   paint() {
     const { timeline, pen } = this;
     const { canvas, width, height, floor, scroll } = timeline;
+    this.gutter = timeline.gutter;
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -25,9 +26,10 @@ class TimelinePainter {
       .map((row) => ({ ...row, top: row.top - scroll }))
       .filter((row) => row.top + row.height > AXIS_HEIGHT && row.top < floor);
 
+    this.clipped(this.gutter, 0, height, () => this.axis());
+    this.box("line", this.gutter - 1, 0, 1, height);
     this.clipped(0, AXIS_HEIGHT, floor, () => rows.forEach((row) => this.rowLabel(row)));
-    this.clipped(GUTTER, 0, height, () => this.axis());
-    this.clipped(GUTTER, AXIS_HEIGHT, floor, () => {
+    this.clipped(this.gutter, AXIS_HEIGHT, floor, () => {
       for (const row of rows) if (row.ran) this.bars(row);
       for (const row of rows) if (row.passes) this.passLabels(row);
       for (const row of rows) if (!row.path) this.stateMarks(row);
@@ -35,7 +37,6 @@ class TimelinePainter {
     });
     if (timeline.memoryHeight) this.memory();
     this.box("line", 0, AXIS_HEIGHT - 1, width, 1);
-    this.box("line", GUTTER - 1, 0, 1, height);
     if (timeline.overflow) {
       const room = floor - AXIS_HEIGHT;
       const share = room / (room + timeline.overflow);
@@ -68,21 +69,21 @@ class TimelinePainter {
 
   // Canvas coordinates lose precision far outside the picture.
   x(time) {
-    return clamp(this.timeline.xOf(time), GUTTER - 20, this.timeline.width + 20);
+    return clamp(this.timeline.xOf(time), this.gutter - 20, this.timeline.width + 20);
   }
 
-  rowLabel({ name, top, height, heading, path, ran, busy }) {
+  rowLabel({ name, top, height, heading, path, figure }) {
     const { width } = this.timeline;
     const y = top + height / 2;
-    if (heading) {
-      this.box("band", 0, top, width, height);
-      return this.text(name, "text", 12, y, { room: GUTTER - 20, weight: 600 });
-    }
-    this.box("line", 0, top + height - 1, width, 1, 0.45);
-    const options = { room: GUTTER - 64, weight: path ? 600 : 400 };
-    this.text(name, path ? "critical" : "text", path ? 12 : 20, y, options);
-    const share = percent(busy / (this.trace.end - this.trace.begin || 1));
-    if (ran) this.text(share, "muted", GUTTER - 9, y, { align: "right" });
+    if (heading) this.box("band", 0, top, width, height);
+    else this.box("line", 0, top + height - 1, width, 1, 0.45);
+    const weight = heading || path ? 600 : 400;
+    this.pen.font = this.font(weight);
+    // Where only one of them fits, the name counts for more than the figure.
+    const crowded = (heading || path) && this.pen.measureText(name).width > this.gutter - 46;
+    const room = crowded ? (heading ? width : this.gutter) - 16 : this.gutter - 44;
+    this.text(name, path ? "critical" : "text", 8, y, { room, weight });
+    if (figure && !crowded) this.text(figure, "muted", this.gutter - 7, y, { align: "right" });
   }
 
   axis() {
@@ -113,12 +114,12 @@ class TimelinePainter {
       const strength = view.emphasis ? 1 : Math.min(1, 0.45 + cover);
       draw(task, x, 1, lit ? strength : DIMMED, critical);
     };
-    timeline.visit(row, GUTTER, timeline.width, (task) => {
+    timeline.visit(row, this.gutter, timeline.width, (task) => {
       const x = this.x(trace.from[task]);
       const width = this.x(trace.to[task]) - x;
       const lit = view.emphasis?.[task] ?? 1;
       if (width >= 1) {
-        const alpha = !lit ? DIMMED : trace.state(task) === "pending" ? 0.55 : 1;
+        const alpha = lit ? 1 : DIMMED;
         const apart = !row.passes && width > 3;
         draw(task, x, apart ? width - 0.75 : width, alpha, trace.isCritical[task]);
         const labelled = apart && width > 34 && lit && height >= 10;
@@ -145,12 +146,18 @@ class TimelinePainter {
       this.box("panel", left, top + 3, 1, height - 7);
       const label = trace.phase(tasks[0])[0].toUpperCase() + trace.tasks.microbatch[tasks[0]];
       if (right - left < 7 * label.length + 4) continue;
-      this.text(label, "on-bar", (left + right) / 2, top + height / 2 - 0.5, { align: "center" });
+      if (this.view.emphasis && !tasks.some((task) => this.view.emphasis[task])) continue;
+      // A pass has gaps between its tasks, so the label brings its own background.
+      const [middle, width] = [(left + right) / 2, 7 * label.length + 3];
+      const colour = `op${PHASE_COLOURS[trace.phase(tasks[0])]}`;
+      const tall = Math.min(13, height - 3);
+      this.box(colour, middle - width / 2, top + (height - 1 - tall) / 2, width, tall);
+      this.text(label, "on-bar", middle, top + height / 2 - 0.5, { align: "center" });
     }
   }
 
   barLabel(task, x, width, y) {
-    const left = Math.max(x, GUTTER) + 4;
+    const left = Math.max(x, this.gutter) + 4;
     const label = [this.trace.name(task), width > 150 && this.trace.layer(task)];
     const colour = this.trace.state(task) === "failed" ? "panel" : "on-bar";
     this.text(present(label).join(" · "), colour, left, y, { room: x + width - left - 3 });
@@ -161,7 +168,7 @@ class TimelinePainter {
     if (row.ran && !trace.troubled.length) return;
     const y = row.top + row.height / 2;
     const lastX = {};
-    timeline.visit(row, GUTTER - 8, timeline.width + 8, (task) => {
+    timeline.visit(row, this.gutter - 8, timeline.width + 8, (task) => {
       const state = trace.state(task);
       const x = Math.max(timeline.xOf(trace.from[task]), timeline.xOf(trace.to[task]) - 11);
       if ((state === "done" && row.ran) || x - lastX[state] < 5) return;
@@ -219,20 +226,21 @@ class TimelinePainter {
     const peak = Math.max(...trace.memory.map((curve) => curve.peak));
     const yOf = (size) => height - 1 - (size / peak) * (timeline.memoryHeight - 12);
     this.box("line", 0, floor, width, 1);
-    this.text("memory", "text", 12, floor + 13, { weight: 600 });
+    this.text("memory", "text", 8, floor + 13, { weight: 600 });
+    const roomy = this.gutter >= 130;
     trace.memory.forEach((curve, index) => {
       const colour = `op${index % PALETTE_SIZE}`;
       const y = floor + 29 + 14 * index;
-      this.box(colour, 12, y - 1, 5, 3);
-      this.text(curve.device, "text", 20, y, { room: GUTTER - 84 });
-      this.text(bytes(curve.peak), "muted", GUTTER - 9, y, { align: "right" });
-      this.clipped(GUTTER, floor, height, () => {
+      this.box(colour, 8, y - 1, 5, 3);
+      this.text(curve.device, "text", 16, y, { room: this.gutter - (roomy ? 68 : 20) });
+      if (roomy) this.text(bytes(curve.peak), "muted", this.gutter - 7, y, { align: "right" });
+      this.clipped(this.gutter, floor, height, () => {
         pen.beginPath();
-        pen.moveTo(GUTTER - 2, height + 2);
+        pen.moveTo(this.gutter - 2, height + 2);
         const { times, sizes } = curve;
-        const start = Math.max(0, timeline.timeAt(GUTTER - 2));
+        const start = Math.max(0, timeline.timeAt(this.gutter - 2));
         let at = bisect(times.length, (point) => times[point] > start);
-        for (let x = GUTTER - 2; x <= width + 2; x++) {
+        for (let x = this.gutter - 2; x <= width + 2; x++) {
           // The highest level within the pixel, so that no peak is lost.
           let level = sizes[at - 1] ?? 0;
           for (const end = timeline.timeAt(x + 1); times[at] < end; at++) {

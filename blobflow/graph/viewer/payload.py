@@ -5,12 +5,15 @@ import re
 from collections.abc import Iterable
 
 from .. import text
+from ..advice import is_ours
 from ..analysis import memory_curve, summarize
 from ..dependencies import dependencies
 from ..paths import critical_path
 from ..records import Run
 from ..summary import Summary
 
+_TEXT_FIELDS = ("name", "layer", "source", "device", "lane", "state", "phase", "direction")
+_TIME_FIELDS = ("submitted", "ready", "started", "finished", "running_at", "cpu_time")
 # Tasks of one family share a colour. Any other name is its own family, less a trailing number.
 _FAMILIES = {
     "convolution data gradient": r"conv(_transpose)?2d.* data gradient",
@@ -31,28 +34,28 @@ def payload(run: Run) -> dict[str, object]:
     task_at = {task.id: position for position, task in enumerate(tasks)}
     blob_at = {blob: position for position, blob in enumerate(run.blobs)}
     family = functools.cache(_family)
+    summary = summarize(run, edges)
+    failure = summary.first_failure
     return {
-        "summary": _summary(summarize(run, edges)),
+        "summary": _summary(summary),
+        "firstFailure": failure and task_at[failure.id],
+        "running": [task_at[task.id] for task in summary.running],
         "critical": [task_at[task] for task in critical_path(run, edges)],
         "tasks": {
             "id": [task.id for task in tasks],
             "family": _texts("copy" if t.kind == "copy" else family(t.name) for t in tasks),
-            **{
-                field: _texts(getattr(task, field) for task in tasks)
-                for field in ("name", "layer", "source", "device", "lane", "state", "phase")
-            },
+            **{field: _texts(getattr(task, field) for task in tasks) for field in _TEXT_FIELDS},
             "stage": [task.stage for task in tasks],
             "microbatch": [task.microbatch for task in tasks],
             "error": _texts((task.error for task in tasks), multiline=True),
-            **{
-                field: [_ns(getattr(task, field)) for task in tasks]
-                for field in ("submitted", "ready", "started", "finished")
-            },
+            "traceback": _texts((task.traceback for task in tasks), multiline=True),
+            **{field: [_ns(getattr(task, field)) for task in tasks] for field in _TIME_FIELDS},
         },
         "blobs": {
             "label": _texts(blob.label for blob in blobs),
             "layout": _texts(f"{blob.dtype}{list(blob.shape)}" for blob in blobs),
             "nbytes": [blob.nbytes for blob in blobs],
+            "ours": [int(is_ours(blob)) for blob in blobs],
         },
         "accesses": {
             "task": [position for position, task in enumerate(tasks) for _ in task.accesses],
@@ -84,15 +87,21 @@ def _summary(summary: Summary) -> dict[str, object]:
             f"The host was a limit: the queues were empty for {summary.starved / summary.wall:.0%} "
             "of the time. Look at the Python between submissions, or replay it with bf.capture."
         )
+    if summary.gil_bound:
+        advice.insert(0, str(summary.cores))
+    for task in summary.running[:1]:
+        advice.insert(0, f"{text.still_running(task)}.")
     if failure := summary.first_failure:
         advice.insert(0, f"The first task to fail was {text.describe(failure)}.")
     return {
         "wall": _ns(summary.wall),
         "work": _ns(summary.work),
         "span": _ns(summary.span),
-        "speedup": summary.best_speedup,
+        "speedup": None if summary.gil_bound else summary.best_speedup,
         "overlap": _ns(summary.overlap),
-        "idle": summary.idle_share,
+        # Formatted here, so that the page and the report round alike.
+        "idle": None if summary.idle_share is None else f"{summary.idle_share:.0%}",
+        "stageIdle": {use.stage: f"{use.idle_share:.0%}" for use in summary.stages},
         "dropped": summary.dropped,
         "advice": advice,
     }

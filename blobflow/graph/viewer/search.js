@@ -7,7 +7,7 @@ class Search {
     Object.assign(this, { trace, view, box: $("search"), toggle: $("critical") });
     this.box.oninput = () => {
       const query = this.box.value;
-      this.show(query, query.trim() ? trace.matching(query) : null);
+      this.show(query, query.trim() ? matching(trace, query) : null);
     };
     this.box.onkeydown = (event) => {
       if (event.key === "Enter") this.step(event.shiftKey ? -1 : 1);

@@ -19,6 +19,15 @@ const html = (tag, attributes, ...children) =>
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// Text in which a "file.py:12" stays on one line if it can, and its number always.
+const withLines = (text) =>
+  text.split(/([^\s/(]{1,40}:\d+\b[).]*)/).map((part, at) => {
+    if (at % 2 === 0) return part;
+    const colon = part.lastIndexOf(":");
+    const number = html("span", { class: "line" }, part.slice(colon));
+    return html("span", { class: "place" }, part.slice(0, colon), number);
+  });
+
 const round3 = (value) => String(Number(value.toPrecision(3)));
 const timeUnit = (ns) =>
   ns >= 1e9 ? [1e9, "s"] : ns >= 1e6 ? [1e6, "ms"] : ns >= 1e3 ? [1e3, "µs"] : [1, "ns"];

@@ -1,6 +1,6 @@
 // The timeline's rows, its window of time, and what the pointer does there.
 
-const GUTTER = 150;
+const GUTTER = { least: 104, most: 160 }; // for the rows' labels
 const AXIS_HEIGHT = 26;
 const HEADING_HEIGHT = 20;
 const LANE_HEIGHT = { least: 15, most: 34 };
@@ -29,9 +29,10 @@ class Timeline {
     const path = trace.critical.filter(trace.ran).sort((a, b) => trace.from[a] - trace.from[b]);
     if (path.length) this.rows.push({ name: "critical path", tasks: path, ran: true, path: true });
     const stages = trace.stages();
-    if (stages.length) this.rows.push({ name: "pipeline", heading: true, tasks: [] }, ...stages);
+    const heading = (name, figure) => ({ name, figure, heading: true, tasks: [] });
+    if (stages.length) this.rows.push(heading("pipeline", "idle"), ...stages);
     for (const [device, lanes] of Map.groupBy(trace.lanes, (lane) => lane.device)) {
-      this.rows.push({ name: device, heading: true, tasks: [] });
+      this.rows.push(heading(device, "busy"));
       for (const lane of lanes) {
         const row = { ...lane };
         for (const task of lane.tasks) this.rowOf[task] = row;
@@ -40,12 +41,13 @@ class Timeline {
     }
     for (const row of this.rows) {
       // The latest end so far only rises, so it can be bisected even where tasks overlap.
-      let reach = 0;
-      row.busy = 0;
+      let [reach, busy] = [0, 0];
       row.reach = row.tasks.map((task) => {
-        row.busy += Math.max(0, trace.to[task] - Math.max(reach, trace.from[task]));
+        busy += Math.max(0, trace.to[task] - Math.max(reach, trace.from[task]));
         return (reach = Math.max(reach, trace.to[task]));
       });
+      const { stageIdle, wall } = trace.summary;
+      if (row.ran) row.figure = row.passes ? stageIdle[row.stage] : percent(busy / (wall || 1));
     }
     this.headings = this.rows.filter((row) => row.heading).length;
     this.memoryHeight = trace.memory.length && clamp(26 + 14 * trace.memory.length, 56, 152);
@@ -60,6 +62,7 @@ class Timeline {
   resize() {
     this.width = this.canvas.clientWidth;
     this.height = this.canvas.clientHeight;
+    this.gutter = clamp(Math.round(this.width / 4), GUTTER.least, GUTTER.most);
     this.floor = this.height - this.memoryHeight;
     const share = (this.height - this.heightWith(0)) / (this.rows.length - this.headings || 1);
     const laneHeight = Math.max(Math.floor(share), LANE_HEIGHT.least);
@@ -70,15 +73,16 @@ class Timeline {
     }
     this.overflow = Math.max(0, top - this.floor);
     this.scroll = Math.min(this.scroll, this.overflow);
+    this.scrollToTask();
     this.painter.paint();
   }
 
   get scale() {
-    return Math.max(1, this.width - GUTTER) / this.span;
+    return Math.max(1, this.width - this.gutter) / this.span;
   }
 
-  xOf = (time) => GUTTER + (time - this.left) * this.scale;
-  timeAt = (x) => this.left + (x - GUTTER) / this.scale;
+  xOf = (time) => this.gutter + (time - this.left) * this.scale;
+  timeAt = (x) => this.left + (x - this.gutter) / this.scale;
   middleOf = (task) => this.rowOf[task].top + this.rowOf[task].height / 2 - this.scroll;
 
   repaint() {
@@ -107,8 +111,9 @@ class Timeline {
   }
 
   zoom(factor, x) {
-    if (x < GUTTER && this.overflow) return this.pan(0, 200 * Math.log(factor)); // over the labels
-    const anchor = this.timeAt(Math.max(x, GUTTER));
+    const overLabels = x < this.gutter;
+    if (overLabels && this.overflow) return this.pan(0, 200 * Math.log(factor));
+    const anchor = this.timeAt(Math.max(x, this.gutter));
     const span = this.limited(this.span / factor);
     this.show(anchor - ((anchor - this.left) * span) / this.span, span);
   }
@@ -126,7 +131,7 @@ class Timeline {
   }
 
   reveal() {
-    const { selection, task, origin } = this.view;
+    const { selection, origin } = this.view;
     this.repaint();
     if (!selection || origin === this) return;
     const [from, to] = this.extent(selection);
@@ -135,8 +140,12 @@ class Timeline {
     else if (from < this.left || to > this.left + this.span) {
       this.show((from + to - this.span) / 2, this.span);
     }
-    if (task === null) return;
-    const { top, height } = this.rowOf[task];
+    this.scrollToTask();
+  }
+
+  scrollToTask() {
+    if (this.view.task === null) return;
+    const { top, height } = this.rowOf[this.view.task];
     this.scroll = clamp(this.scroll, top + height - this.floor, top - AXIS_HEIGHT);
   }
 
@@ -148,9 +157,14 @@ class Timeline {
     while (at < tasks.length && this.trace.from[tasks[at]] <= to) visit(tasks[at++]);
   }
 
+  rowAt(y) {
+    if (y < AXIS_HEIGHT || y > this.floor) return undefined;
+    return this.rows.find(({ top, height }) => y + this.scroll < top + height);
+  }
+
   taskAt(x, y) {
-    const row = this.rows.find(({ top, height }) => y + this.scroll < top + height);
-    if (!row || x < GUTTER || y < AXIS_HEIGHT || y > this.floor) return null;
+    const row = this.rowAt(y);
+    if (!row || x < this.gutter) return null;
     const time = this.timeAt(x);
     let best = { task: null, distance: Infinity };
     this.visit(row, x - 6, x + 6, (task) => {
@@ -161,7 +175,8 @@ class Timeline {
   }
 
   click(event, x, y) {
-    this.view.selectTask(this.taskAt(x, y), this);
+    if (x < this.gutter) this.hover(event, x, y); // a finger cannot hover
+    else this.view.selectTask(this.taskAt(x, y), this);
   }
 
   hover(event, x, y) {
@@ -169,11 +184,17 @@ class Timeline {
     const task = this.taskAt(x, y);
     this.canvas.style.cursor = task === null ? "" : "pointer";
     if (task !== null) {
-      const state = trace.state(task);
-      const outcome = state === "done" ? duration(trace.duration(task)) : state;
+      const outcome = [
+        trace.ran(task) && duration(trace.duration(task)),
+        trace.state(task) !== "done" && trace.outcome(task),
+      ];
       showTooltip(event, trace.name(task), trace.layer(task), trace.pass(task), outcome);
-    } else if (y > this.floor && x > GUTTER) {
-      const time = Math.max(0, this.timeAt(x));
+    } else if (x < this.gutter && this.rowAt(y)) {
+      const { name, device, figure, heading, passes } = this.rowAt(y);
+      const share = passes ? `Idle for ${figure} of the steps` : `Busy for ${figure} of the trace`;
+      showTooltip(event, name, device, figure && !heading && share);
+    } else if (y > this.floor) {
+      const time = Math.max(0, this.timeAt(Math.max(x, this.gutter)));
       const levels = trace.memory.map(({ device, times, sizes }) => {
         const size = sizes[bisect(times.length, (at) => times[at] > time) - 1] ?? 0;
         return `${device}: ${bytes(size)}`;

@@ -24,7 +24,7 @@ function rowsByKey(keys, keyCount) {
 class Trace {
   constructor(payload) {
     Object.assign(this, payload);
-    const { id, submitted, started, finished } = this.tasks;
+    const { id, submitted, started, finished, running_at } = this.tasks;
     this.count = id.length;
     this.accessesOf = rowsByKey(this.accesses.task, this.count);
     this.hazardsInto = rowsByKey(this.hazards.later, this.count);
@@ -34,10 +34,10 @@ class Trace {
     this.all = range(0, this.count);
     this.troubled = this.all.filter((task) => this.state(task) !== "done");
 
-    // Where the timeline puts each task: one that never ran is a point, a running one has no end.
+    // Where the timeline puts each task: one that never ran is a point.
     this.from = Float64Array.from(this.all, (t) => started[t] ?? finished[t] ?? submitted[t]);
-    this.end = this.from.reduce((end, from, t) => Math.max(end, from, finished[t] ?? 0), 0);
-    this.to = this.from.map((from, t) => (this.ran(t) ? (finished[t] ?? this.end) : from));
+    this.to = this.from.map((from, t) => (this.ran(t) && (finished[t] ?? running_at[t])) || from);
+    this.end = this.to.reduce((a, b) => Math.max(a, b), 0);
     this.begin = this.from.reduce((a, b) => Math.min(a, b), this.end);
     this.arrangeLanes();
   }
@@ -49,6 +49,9 @@ class Trace {
   lane = (task) => textAt(this.tasks.lane, task);
   state = (task) => textAt(this.tasks.state, task);
   error = (task) => textAt(this.tasks.error, task);
+  traceback = (task) => textAt(this.tasks.traceback, task);
+  isRunning = (task) => this.tasks.running_at[task] !== null;
+  outcome = (task) => (this.isRunning(task) ? "still running" : this.state(task));
   phase = (task) => textAt(this.tasks.phase, task);
   pass = (task) => {
     const [stage, microbatch] = [this.tasks.stage[task], this.tasks.microbatch[task]];
@@ -95,7 +98,7 @@ class Trace {
         if (last && this.pass(last[0]) === this.pass(task)) last.push(task);
         else passes.push([task]);
       }
-      return { name: `stage ${stage}`, tasks, passes, ran: true };
+      return { name: `stage ${stage}`, tasks, passes, ran: true, stage };
     });
   }
 
@@ -118,25 +121,5 @@ class Trace {
         blob: this.hazards.blob[row],
       })),
     }));
-  }
-
-  // A mask of the tasks whose name, layer, source line, state, error or Blobs hold every word.
-  matching(query) {
-    const mask = new Uint8Array(this.count).fill(1);
-    const { id, name, layer, source, state, error, family, phase } = this.tasks;
-    for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
-      const hitsIn = (column) => column.table.map((text) => text.toLowerCase().includes(word));
-      const found = Uint8Array.from(id, (number) => word[0] === "#" && word === `#${number}`);
-      for (const column of [name, layer, source, state, error, family, phase]) {
-        const hits = hitsIn(column);
-        column.index.forEach((text, task) => (found[task] |= hits[text]));
-      }
-      const hits = hitsIn(this.blobs.label);
-      this.accesses.blob.forEach((blob, row) => {
-        found[this.accesses.task[row]] |= hits[this.blobs.label.index[blob]];
-      });
-      found.forEach((hit, task) => (mask[task] &= hit));
-    }
-    return mask;
   }
 }

@@ -1,39 +1,74 @@
-// Why a task started when it did, or not at all: a sentence, and the task to blame if one is.
+// Why a task started when it did, or not at all. The answer is a list of steps in the order of
+// time, each with a sentence and perhaps a link to the task that is to blame, a hint and a length.
 
 function explainWait(trace, task) {
   if (trace.ran(task)) return explainStart(trace, task);
   const state = trace.state(task);
-  if (state === "skipped") return explainSkip(trace, task);
-  if (state !== "pending") return { text: `It never started: it is ${state}.` };
+  if (state === "skipped") return [explainSkip(trace, task)];
+  if (state !== "pending") return [{ text: `It never started: it is ${state}.` }];
   const [last] = trace.dependencies(task);
-  return last && trace.state(last.task) === "pending"
-    ? { text: "It is still waiting for a dependency:", blame: last }
-    : { text: "No dependency holds it. It is running, or waiting for a lane." };
+  return last && trace.tasks.finished[last.task] === null
+    ? [{ text: "It is still waiting for a dependency:", blame: last }]
+    : [{ text: "No dependency holds it. It is waiting for a lane." }];
 }
 
-// Of the submission, the last dependency and the lane's previous task, the latest is the cause.
+// The task behind the longest of the steps, or null.
+function causeOf(steps) {
+  const blaming = steps.filter((step) => step.blame);
+  return blaming.sort((a, b) => b.length - a.length)[0]?.blame.task ?? null;
+}
+
+// A task waits for its submission, then for its last dependency, then for its lane.
 function explainStart(trace, task) {
   const { submitted, started, finished } = trace.tasks;
-  const [last] = trace.dependencies(task);
-  const inputsAt = last ? (finished[last.task] ?? started[task]) : -Infinity;
-  const freeAt = Math.max(submitted[task], inputsAt);
+  // A GPU's times may be off by microseconds, so nothing that it waited for ends after its start.
+  const endOf = (other) => Math.min(finished[other] ?? Infinity, started[task]);
+  const links = trace.dependencies(task);
+  const steps = [];
+  let free = submitted[task];
+  const wait = (what, until, blame, hint) => {
+    const length = until - free;
+    const text = `${steps.length ? "Then it" : "It"} waited ${duration(length)} for ${what}:`;
+    steps.push({ text, blame, hint, length });
+    free = until;
+  };
+  if (links.length && endOf(links[0].task) > free) {
+    const role = links[0].hazards.every(({ kind }) => kind === "WAR") ? "a reader" : "the writer";
+    wait(role, endOf(links[0].task), links[0], reuseHint(trace, links, free, endOf));
+  }
   const previous = trace.beforeOnLane[task];
-  const laneAt = finished[previous] ?? -Infinity;
-  const lag = `It started ${duration(Math.max(0, started[task] - Math.max(freeAt, laneAt)))} after`;
-  if (laneAt > freeAt) {
-    const text = `It waited ${duration(laneAt - freeAt)} for a lane. ${lag} this task left it:`;
-    return { text, blame: { task: previous, hazards: [] } };
+  if (previous >= 0 && endOf(previous) > free) {
+    wait("a lane, which was busy with", endOf(previous), { task: previous, hazards: [] });
   }
-  if (inputsAt > submitted[task]) {
-    const reuse = last.hazards.every((hazard) => hazard.kind !== "RAW");
-    return {
-      text: `It waited for a dependency. ${lag} the last one finished:`,
-      blame: last,
-      hint: reuse && "No data flows here: it only reuses the Blob. A new Blob would not wait.",
-    };
+  const lag = `It started ${duration(Math.max(0, started[task] - free))} after that.`;
+  if (steps.length) return [...steps, { text: lag }];
+  const early = links.length && duration(free - endOf(links[0].task));
+  const idle = early ? ` Its inputs were ready ${early} before.` : "";
+  return [{ text: `It waited for the host to submit it.${idle} ${lag}` }];
+}
+
+// What it would gain to write to new Blobs. `links` are the dependencies, the last to end first.
+function reuseHint(trace, links, submitted, endOf) {
+  const onlyReuses = (link) => link.hazards.every(({ kind }) => kind !== "RAW");
+  const avoidable = (link) =>
+    onlyReuses(link) && !link.hazards.some(({ blob }) => trace.blobs.ours[blob]);
+  if (onlyReuses(links[0]) && !avoidable(links[0])) {
+    return "No data flows here: blobflow reuses this memory on purpose.";
   }
-  const idle = last ? ` Its inputs were ready ${duration(submitted[task] - inputsAt)} before.` : "";
-  return { text: `It waited for the host to submit it.${idle} ${lag} that.` };
+  const waited = links.filter((link) => endOf(link.task) > submitted);
+  const needed = waited.find((link) => !avoidable(link));
+  const spared = needed ? waited.slice(0, waited.indexOf(needed)) : waited;
+  if (!spared.length) {
+    const hint = "It also reuses a Blob, but a new one would save nothing: this wait is longer.";
+    return waited.some(avoidable) && hint;
+  }
+  const blobs = new Set(spared.flatMap((link) => link.hazards.map(({ blob }) => blob)));
+  const remedy = blobs.size > 1 ? `New Blobs for the ${blobs.size} that it reuses` : "A new Blob";
+  const saving = endOf(links[0].task) - (needed ? endOf(needed.task) : submitted);
+  const rest = needed
+    ? `It would still wait for ${trace.name(needed.task)} #${trace.tasks.id[needed.task]}.`
+    : "That needs a free lane.";
+  return `No data flows here. ${remedy} would save up to ${duration(saving)}. ${rest}`;
 }
 
 // A failure spreads from writers only, so WAR hazards are not followed.

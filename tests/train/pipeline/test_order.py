@@ -52,7 +52,7 @@ def test_a_trace_shows_the_schedule(workers, schedule, expected):
     assert phases["linear data gradient"] == "backward"
     assert phases["linear weight gradient"] == ("weights" if "W" in expected else "backward")
     assert {task.layer for task in middle} == {"", "1.0", "1.2"}
-    assert {task.device for task in middle} == {"cpu (2)"}
+    assert {task.device for task in middle} == {"cpu (stage 1)"}
     assert trace.advice() == []
 
 
