@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=traces.trace_file,
         metavar="FILE",
-        help="what to write: .html, .json, .dot or .graphml (default: NAME.trace.html, here)",
+        help="what to write: .html, .json, .dot or .graphml (default: NAME.trace.html, here). "
+        "Under mpiexec each rank writes its own, such as NAME.trace.rank0.html",
     )
     parser.add_argument(
         "--limit",
@@ -82,12 +83,15 @@ def _trace_script(argv: list[str], args: argparse.Namespace) -> None:
         source = script.read_bytes()
     except OSError as error:
         raise CommandError(f"cannot read {script}: {error.strerror}") from error
-    output = _output(args, script)
+    output, rank = _output(args, script), traces.own_rank()
+    if rank is not None:
+        output = output.with_suffix(f".rank{rank}{output.suffix}")
     if args.output is None and "-o" in argv:
         print(f"blobflow inspect: -o goes to {script}, since it follows it", file=sys.stderr)
     stdout, process = sys.stdout, os.getpid()
 
     ending: BaseException | None = None
+    crash: BaseException | None = None
     trace = bf.trace(args.limit, nvtx=args.nvtx)
     try:
         with trace:
@@ -95,9 +99,15 @@ def _trace_script(argv: list[str], args: argparse.Namespace) -> None:
         if os.getpid() == process:
             _ = trace.tasks  # waits, here where Ctrl-C still leads to a report
     except BaseException as error:
-        ending = _show(error)
-    if os.getpid() == process:  # not in a child that the script forked
-        _report(trace, output, stdout)
+        crash = error
+    if crash is not None and rank is None:
+        ending, crash = _show(crash), None
+    try:
+        if os.getpid() == process:  # not in a child that the script forked
+            _report(trace, output, stdout, "" if rank is None else f"Rank {rank}: ")
+    finally:
+        if crash is not None:  # last, since on a rank this ends the whole job
+            ending = _show(crash)
     if ending is not None:
         raise ending
 
@@ -129,14 +139,16 @@ def _show(error: BaseException) -> BaseException:
     return error if isinstance(error, KeyboardInterrupt) else SystemExit(1)
 
 
-def _report(trace: bf.Trace, output: Path, stdout: TextIO) -> None:
+def _report(trace: bf.Trace, output: Path, stdout: TextIO, heading: str = "") -> None:
+    written = ""
     try:
         traces.save(trace, output)  # first, in case nobody reads what is printed
+        written = f"Wrote {output}\n"
     finally:
-        _print(f"{trace.summary()}\n", stdout)
-    _print(f"Wrote {output}", stdout)
+        _print(f"{heading}{trace.summary()}\n\n{written}", stdout)
 
 
 def _print(text: str, file: TextIO) -> None:
+    """In one piece, so that the reports of several ranks do not mix."""
     encoding = file.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=file, flush=True)

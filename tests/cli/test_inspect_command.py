@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.jobs import run_job
 
 import blobflow as bf
 from blobflow.cli import main
+from blobflow.graph.text import still_running
 
 SAVED = Path(__file__).parents[1] / "graph" / "data" / "version1.json"
 PROGRAM = """\
@@ -107,6 +109,41 @@ def test_ctrl_c_in_a_stuck_program(last_line, waiter):
     assert traced.returncode == 130
     assert "(1 pending)" in traced.stdout
     assert [task.state for task in bf.load_trace("run.json").tasks] == ["done", "pending"]
+    trace = bf.load_trace("run.json")
+    (stuck,) = trace.summary().running
+    assert stuck.id in trace.critical_path()
+    assert f"{still_running(stuck)}\n" in traced.stdout
+
+
+def inspect_ranks(ranks, ending=""):
+    pytest.importorskip("mpi4py")
+    joined = "rank = bf.train.world().rank\ndev.exec(lambda ctx: None, name=f'on {rank}').wait()\n"
+    Path("script.py").write_text(PROGRAM + joined + ending)
+    return run_job(ranks, "-m", "blobflow", "inspect", "-o", "run.json", "script.py")
+
+
+def names_in(path):
+    return {task.name for task in bf.load_trace(path).tasks}
+
+
+def test_each_rank_writes_its_own_file():
+    job = inspect_ranks(2)
+    assert job.returncode == 0, job.stderr
+    for rank in (0, 1):
+        assert f"on {rank}" in names_in(f"run.rank{rank}.json")
+        assert f"Rank {rank}: " in job.stdout
+    assert not Path("run.json").exists()
+
+
+def test_a_job_of_one_rank_keeps_the_name():
+    assert inspect_ranks(1).returncode == 0
+    assert "on 0" in names_in("run.json")
+
+
+def test_a_rank_that_raises_writes_its_trace_before_it_ends_the_job():
+    job = inspect_ranks(2, "if rank == 1:\n    raise KeyError('oh')\nbf.train.world().sum(0)")
+    assert job.returncode != 0 and "KeyError" in job.stderr
+    assert "on 1" in names_in("run.rank1.json")
 
 
 def test_a_forked_child_reports_nothing():
