@@ -7,8 +7,10 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from ..scheduler import waiting
+from ..scheduler.terms import READ
 from . import transfers
 from .arguments import DType, Shape
+from .held import holders, release_for
 from .storage import Storage
 
 if TYPE_CHECKING:
@@ -109,15 +111,11 @@ class Blob:
         if self.storage is not None:
             self.storage.orphaned = True
 
-    def _twin(self) -> Blob:
-        """Another handle on the same memory, through which to watch whether this one is dropped."""
-        twin: Blob = Blob.__new__(Blob)
-        twin.storage, twin.device, twin.lease = self.storage, self.device, self.lease
-        return twin
-
     def _last_write(self) -> tuple[Any, Any]:
         waiting.check_may_wait(self.storage.queue)
         self.storage.queue.check_usable()
+        if holders:
+            release_for({self.storage: READ})
         writer, failure = self.storage.writer, self.storage.failure
         return writer, failure
 

@@ -25,6 +25,7 @@ cdef class Context:
     cdef Task task
     cdef DeviceLane lane
     cdef object generator
+    cdef public dict _renames
 
     cpdef object read(self, target)
     cpdef object write(self, target)

@@ -50,6 +50,7 @@ class Context:
     task: Task
     lane: DeviceLane
     generator: Any
+    _renames: dict[Storage, Storage] | None  # in a replay: the memory that stands for a Blob
 
     def read(self, target: Any) -> Any:
         """The array of a declared Blob or Tensor. NumPy arrays are read-only."""
@@ -174,6 +175,8 @@ class Context:
             storage = region.storage
             geometry, key = region.geometry, region.key
         self._check_running()
+        if self._renames is not None:
+            storage = self._renames.get(storage, storage)
         mode = self.task.accesses.get(storage)
         if mode is None:
             raise AccessError(f"task {self.task.name!r} did not declare {storage.label()}")

@@ -10,7 +10,7 @@ from .storage cimport Storage, new_storage
 from .tracing cimport begin
 
 
-cdef list sinks
+cdef list sinks, holders
 cdef object READ, WRITE, OVERWRITE, FunctionType
 
 

@@ -22,10 +22,12 @@ from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
 from . import serial, transfers
 from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape, is_switched_on
+from .assumptions import forbid_replay
 from .blob import Blob, new_blob
 from .checking import seals
 from .checking.call import CheckedCall, verify_host_read
 from .context import Context
+from .held import holders, release_for
 from .memory import Pool
 from .put_off import submit_all_put_off, submit_put_off_readers
 from .storage import Storage, new_storage
@@ -150,6 +152,7 @@ class Device:
 
     def stats(self) -> dict[str, Any]:
         """Counts of tasks by outcome and by lane, and on stream devices of waits and bytes."""
+        forbid_replay("reads a device's counters")
         queue: Queue = self._queue
         return {
             "submitted": queue.submitted,
@@ -164,6 +167,7 @@ class Device:
 
     def pending(self) -> list[PendingTask]:
         """The tasks that have not completed, oldest first, each with what it waits for."""
+        forbid_replay("lists a device's pending tasks")
         return pending_on(self._queue)
 
     @property
@@ -248,9 +252,9 @@ class Device:
             task.origin = thread.origin
         if thread.interceptor is not None and thread.interceptor.takes(self, task, graph):
             return task
-        if thread.recorder is not None and thread.recorder.taking:
-            queue.check_usable()
-            thread.recorder.add(self, task)
+        if holders:
+            release_for(task.accesses)
+        if thread.recorder is not None and thread.recorder.takes(self, task):
             return task
         if self._serial:
             return self._run_serially(task)

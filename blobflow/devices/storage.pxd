@@ -20,7 +20,7 @@ cdef class Storage(Resource):
     cdef public bint written
     cdef public bint shared
     cdef public bint divided
-    cdef public unsigned char tag
+    cdef public bint is_weight, is_snapshot
     cdef readonly long long serial
     cdef public bint orphaned
     cdef public object note

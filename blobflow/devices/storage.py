@@ -31,9 +31,8 @@ class Storage(Resource):
     written: bool  # a writer has had its turn on a stream of the Blob's own device
     shared: bool  # another library holds its memory too, and may change it unseen
     divided: bool  # tasks declare it only to keep it, and each uses a part
-    tag: (
-        int  # changed by its owner whenever tasks recorded before would no longer be the right ones
-    )
+    is_weight: bool  # a recording uses it where it lies, and never takes a copy of it
+    is_snapshot: bool  # host data on its way to a Blob, which nobody else can reach
     serial: int  # in the order of creation
     note: Any  # once a trace has seen it
     orphaned: bool  # its Blob is gone
@@ -106,12 +105,3 @@ def next_serial() -> int:
     global _serial
     _serial += 1
     return _serial
-
-
-def tags_of(storages: list[Storage]) -> bytearray:
-    """Compares equal for as long as none of them is dropped or given another tag."""
-    storage: Storage
-    tags = bytearray(len(storages))
-    for index, storage in enumerate(storages):
-        tags[index] = 255 if storage.orphaned else storage.tag
-    return tags

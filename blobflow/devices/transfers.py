@@ -34,7 +34,7 @@ def upload(device: Device, data: ArrayLike, name: str | None, dtype: Any = None)
     array = np.asarray(data)
     snapshot = _snapshot(device, array, as_dtype(array.dtype) if dtype is None else dtype)
     if device._launcher is None and this_thread().recorder is None:
-        snapshot.name = name
+        snapshot.name, snapshot.storage.is_snapshot = name, False
         return snapshot
     blob = device._new_blob(snapshot.shape, snapshot.dtype, name)
     copy(snapshot, blob)
@@ -94,6 +94,7 @@ def _snapshot(device: Device, array: NDArray[Any], dtype: Any) -> Blob:
     device._check_may_submit()
     staging = device._stage(array.shape, dtype)
     np.copyto(staging.storage.array(), array, "unsafe")
+    staging.storage.is_snapshot = True
     for observer in observers:
         observer.host_wrote("snapshot", staging.storage, 0, staging.nbytes)
     return staging

@@ -6,17 +6,12 @@ import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from ..devices.replay.recorder import current_assumptions
-from . import assumed
 from .conversions import Conversions
 from .module import Module
 
 
 class _Container(Module):
     def _members(self) -> dict[str, Any]:
-        """A captured step depends on the members, even if it never calls their container."""
-        if (assumptions := current_assumptions()) is not None:
-            assumed.note_use(assumptions, self)
         return dict(self.named_children())
 
 

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
+from ..devices.assumptions import Assumptions
 from ..devices.put_off import submit_put_off_readers
 from ..devices.tracing import sinks
+from ..ops.capture.reads import Members, Path
 from ..ops.core import movement
-from ..ops.core.base import REPLACED_TAG, type_name
+from ..ops.core.base import type_name
 from ..ops.core.modes import no_grad
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import FLOATS
 from ..scheduler.threads import this_thread
-from . import assumed, paths
+from . import paths
 from .conversions import Conversions
 from .parameter import Parameter, clear_gradients
 from .state import as_values
@@ -32,7 +36,6 @@ class Module(Conversions):
 
     forward: Callable[..., Any]
     training: bool = True
-    _edits: int = 0  # attributes changed so far; a recorded step knows only one count
     _optional_keys: ClassVar[tuple[str, ...]] = ()  # that a state may lack
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -41,12 +44,11 @@ class Module(Conversions):
             self._check_replacing(name, old, value)
         if old is None and isinstance(value, Module):
             del vars(self)[name]  # children are in the order in which they came
-        if not (old is value or (type(old) is type(value) in _PLAIN and old == value)):
-            self._note_edit(name)
+        if name == "training" and (recorder := this_thread().recorder) is not None:
+            _note_mode_switch(recorder.assumptions, self)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        self._note_edit(name)
         super().__delattr__(name)
         vars(self).get("_buffers", {}).pop(name, None)
 
@@ -64,17 +66,14 @@ class Module(Conversions):
                 stacklevel=3,
             )
 
-    def _note_edit(self, name: str) -> None:
-        recorder = this_thread().recorder
-        if name != "training":
-            vars(self)["_edits"] = self._edits + (recorder is None)
-        elif recorder is not None:
-            assumed.note_use(recorder.assumptions, self)
+    def _paths_read(self) -> Iterator[Path]:
+        """What the methods of this class read, which a captured step does not watch them do."""
+        yield (Members((Module, Parameter)),)
+        for name in ("forward", "training", "_buffers", *vars(self).get("_buffers", ())):
+            yield (name,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (recorder := this_thread().recorder) is not None:
-            assumed.note_use(recorder.assumptions, self)
-        elif not sinks:
+        if this_thread().recorder is None and not sinks:
             return self.forward(*args, **kwargs)
         return paths.call_in_layer(self, args, kwargs)
 
@@ -160,7 +159,7 @@ class Module(Conversions):
             if moved._blob is not tensor._blob:
                 grad = tensor.grad
                 submit_put_off_readers(tensor._blob.storage)
-                tensor._blob.storage.tag |= REPLACED_TAG
+                moved._blob.storage.is_weight = True
                 tensor._point_at(moved._blob, moved._layout)
                 tensor._view = tensor._narrow = None
                 tensor.grad = None if grad is None else grad.to(device=device, dtype=wanted)
@@ -224,6 +223,21 @@ class Module(Conversions):
             for name, persistent in attributes.get("_buffers", {}).items():
                 if attributes.get(name) is not None and (persistent or not saved_only):
                     yield prefix + name, attributes[name]
+
+
+def _note_mode_switch(assumptions: Assumptions, module: Module) -> None:
+    """A replay can repeat `train()` and `eval()`, so they do not count as changing state."""
+    if assumptions.may_set(module, "training"):
+        assumptions.at_the_end(
+            lambda: assumptions.effects.append(
+                partial(_set_mode, weakref.ref(module), module.training)
+            )
+        )
+
+
+def _set_mode(reference: Callable[[], Module | None], training: bool) -> None:
+    if (module := reference()) is not None:
+        vars(module)["training"] = training
 
 
 def _unique(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:

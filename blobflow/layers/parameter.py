@@ -35,6 +35,7 @@ class Parameter(Tensor):
         if not raw.fills_blob(source):
             source = source.detach().clone()
         self._start(source._blob, source._layout)
+        self._blob.storage.is_weight = True
         self.requires_grad_(requires_grad)
 
 

@@ -81,6 +81,8 @@ class Task:
 
     def done(self) -> bool:
         """Whether `wait` would return or raise at once."""
+        if not self.id:  # held back by a recorder, so to ask again and again would never end
+            waiting.check_may_wait(self.queue)
         if self.stage == LAUNCHED and self.queue.poll is not None and not self.queue.inherited:
             self.queue.poll()
         return self.stage == COMPLETED or self.cancelled
@@ -151,12 +153,6 @@ class Task:
     def dependents(self) -> list[Task]:
         """The tasks that the scheduler holds back for this one."""
         return self.successors + (self.followers or [])
-
-    def withdraw(self, why: str) -> None:
-        """For a task that will never be submitted: make waiting for it an error and not a hang."""
-        self.failure = Failure(self, why)
-        self.cancelled = True
-        self.fn = self.owners = None
 
     def describe_reads(self) -> str:
         return ", ".join([used.label() for used, mode in self.accesses.items() if mode == READ])

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..devices.arguments import as_count, as_seed
+from ..devices.assumptions import outside_step
 from ..devices.cpu import CPU, MAX_WORKERS, usable_cores
 from ..devices.device import Device
 from ..devices.registry import resolve
@@ -149,6 +150,7 @@ class Loader:
         del feed
         yield last.pop()
 
+    @outside_step()
     def _start(self, epoch: int, order: Order) -> Feed:
         waiting.check_may_wait(self._device._queue)
         if self._workers is None or self._workers.closed:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ..devices.arguments import DType
+from ..devices.assumptions import current_assumptions
 from ..devices.device import Device
-from ..devices.replay.recorder import current_assumptions
 from ..layers.parameter import clear_gradients
+from ..ops.capture.reads import Item, Path
 from ..ops.core import creation, mixed, raw
 from ..ops.core.base import type_name
 from ..ops.core.launch import launch
@@ -41,7 +43,7 @@ class Group(dict[str, Any]):
         assumptions = current_assumptions()
         # A step that computes with a setting is right for that value alone.
         if assumptions is not None and key != "params" and assumptions.is_new((id(self), key)):
-            assumptions.guards.append(lambda: dict.get(self, key) == value)
+            assumptions.require(partial(_has, weakref.ref(self), key, value), f"`{key}`")
         return value
 
     def get(self, key: str, default: Any = None) -> Any:
@@ -50,7 +52,7 @@ class Group(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if (assumptions := current_assumptions()) is not None:
             assumptions.is_new((id(self), key))
-            assumptions.effects.append(partial(self._note, key, value))
+            assumptions.effects.append(partial(_set, weakref.ref(self), key, value))
         old = self.numbers
         self._note(key, value)
         for device, tensor in self.on_device.items():
@@ -79,6 +81,15 @@ class Group(dict[str, Any]):
         if device not in self.on_device:
             self.on_device[device] = creation.tensor(np.array(self.numbers, float64), device)
         return self.on_device[device]
+
+
+def _has(reference: Callable[[], Group | None], key: str, value: object) -> bool:
+    return (group := reference()) is not None and dict.get(group, key) == value
+
+
+def _set(reference: Callable[[], Group | None], key: str, value: object) -> None:
+    if (group := reference()) is not None:
+        group._note(key, value)
 
 
 class Optimizer:
@@ -134,10 +145,6 @@ class Optimizer:
 
     def step(self) -> None:
         """Update the parameters that have a gradient. It submits, and does not wait."""
-        assumptions = current_assumptions()
-        if assumptions is not None and assumptions.is_new(self):
-            outline = self._outline()
-            assumptions.guards.append(lambda: self._outline() == outline)
         for group in self.param_groups:
             for bucket in _buckets(group["params"]):
                 self._update(group, bucket)
@@ -160,9 +167,12 @@ class Optimizer:
         """The names of the two per-element states and of the step count; None if unused."""
         raise NotImplementedError
 
-    def _outline(self) -> list[Any]:
-        """What decides which tasks `step` submits."""
-        return [(group.state_names, *map(id, group["params"])) for group in self.param_groups]
+    def _paths_read(self) -> Iterator[Path]:
+        """What decides which tasks `step` submits. The settings do not: they are on the device."""
+        yield ("state",)
+        for index in range(len(self.param_groups)):
+            for key in (Item("params"), "state_names", "on_device"):
+                yield "param_groups", Item(index), key
 
     def _parameters(self) -> Iterator[Tensor]:
         return (param for group in self.param_groups for param in group["params"])

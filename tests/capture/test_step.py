@@ -18,17 +18,16 @@ def number(value, dev):
 
 
 def test_each_call_counts_once_and_earlier_results_stay(dev):
-    total, calls = bf.zeros(1, device=dev), []
+    total = bf.zeros(1, device=dev)
 
     @bf.capture
     def step(x):
-        calls.append(None)
         total.add_(x)
         return total * 2
 
     results = [step(number(value, dev)) for value in range(1, 7)]
     assert [result.item() for result in results] == [2, 6, 12, 20, 30, 42]
-    assert len(calls) == 2
+    assert step.stats()["replays"] == 4
 
 
 def test_what_the_step_makes_starts_anew_in_each_call(dev):
@@ -200,7 +199,7 @@ def test_an_exception_while_recording_leaves_what_a_plain_call_would(dev):
 
 
 @pytest.mark.parametrize("keep", [lambda result: result.item(), lambda result: result])
-def test_state_that_is_replaced_runs_plainly_and_says_so(dev, keep):
+def test_state_that_is_replaced_runs_its_python_and_says_so(dev, keep):
     state = [number(1, dev)]
 
     @bf.capture
@@ -208,9 +207,10 @@ def test_state_that_is_replaced_runs_plainly_and_says_so(dev, keep):
         state[0] = state[0] * 2
         return state[0].detach()
 
-    with pytest.warns(RuntimeWarning, match="replaces a Tensor"):
+    with pytest.warns(RuntimeWarning, match="it changes `state`"):
         results = [keep(step()) for _ in range(5)]
     assert [float(result) for result in results] == [2, 4, 8, 16, 32]
+    assert (step.stats()["recordings"], step.stats()["reruns"]) == (1, 3)
 
 
 def test_a_constant_made_on_first_use_is_not_taken_for_replaced_state(dev):
@@ -246,33 +246,23 @@ def test_a_rebound_variable_is_noticed_though_its_old_tensor_lives_on(dev, monke
         lambda x, scale: x * scale,
         lambda x, scale: x * bf.tensor(scale, x.device),
         lambda x, scale: x + 1 if scale > 2 else x - 1,
-        lambda x, scale: x.device.exec(lambda ctx: ctx.write(x).fill(scale), writes=[x]) and None,
         lambda x, scale: (x, scale),
     ],
 )
-def test_checking_finds_frozen_values(dev, use):
-    scale = 2.0
-    step = bf.capture(lambda x: use(x, scale), check=True)
+def test_checking_finds_what_was_wrongly_assumed_constant(dev, use):
+    settings = {"scale": 2.0}
+
+    def fn(x):
+        return use(x, settings["scale"])
+
+    trusting = bf.capture(fn, check=True, assume_constant=[settings])
+    guarded = bf.capture(fn, check=True)
     for value in range(4):
-        step(number(value, dev))
-    scale = 3.0
+        trusting(number(value, dev)), guarded(number(value, dev))
+    settings["scale"] = 3.0
+    guarded(number(1, dev))
     with pytest.raises(bf.CaptureError, match="would be stale"):
-        step(number(1, dev))
-
-
-def test_arguments_that_cannot_be_followed_are_refused(dev):
-    step = bf.capture(lambda x: x)
-    with pytest.raises(TypeError, match="ndarray"):
-        step(np.ones(1))
-    with pytest.raises(bf.CaptureError, match="autograd graph"):
-        step(bf.ones(1, device=dev, requires_grad=True) * 2)
-
-
-def test_a_step_that_never_replays_warns(dev):
-    step = bf.capture(lambda index: None)
-    with pytest.warns(RuntimeWarning, match="without a replay"):
-        for index in range(60):
-            step(index)
+        trusting(number(1, dev))
 
 
 def test_a_step_past_the_limit_is_refused(monkeypatch):

@@ -344,11 +344,12 @@ def test_check_mode_changes_no_batch_and_no_error(kind, make_device, monkeypatch
         list(Loader(Samples(lambda index: (IMAGES[index], 1 // (index - 5))), 8, **options))
 
 
-def test_a_loop_inside_a_captured_step_is_refused():
-    batches = iter(Loader(LABELS, 4))
-    next(batches)
-    with pytest.raises(bf.CaptureError):
-        bf.capture(lambda: next(batches))()
+@pytest.mark.filterwarnings("ignore:the captured step")
+def test_a_captured_step_may_take_its_own_batches(dev):
+    batches = iter(Loader(np.arange(12.0), 2, device=dev))
+    step = bf.capture(lambda: (next(batches) * 2).sum())
+    assert [step().item() for _ in range(6)] == [2, 10, 18, 26, 34, 42]
+    assert (step.stats()["recordings"], step.stats()["reruns"]) == (1, 4)
 
 
 def test_samples_that_are_tensors_are_refused_plainly():

@@ -1,6 +1,6 @@
 from ...scheduler.task cimport Task
 from ...scheduler.threads cimport ThreadState, this_thread
-from ..blob cimport Blob
+from ..blob cimport Blob, Lease
 from ..context cimport Context
 from ..device cimport Device
 from ..storage cimport Storage
@@ -10,9 +10,10 @@ cdef class Replayer:
     cdef list inputs, outputs, owners, written, units, edges
     cdef bint is_one_graph
 
-    cpdef list run(self, list sources)
-    cdef int _submit_with_edges(self) except -1
-    cdef list _launch_graph(self, list sources)
+    cpdef run(self, list sources, list targets, dict live)
+    cdef tuple _as_called(self, unit, dict live)
+    cdef int _submit_with_edges(self, dict live) except -1
+    cdef int _launch_graph(self, list sources, list targets) except -1
 
 
 cdef class _Launch:

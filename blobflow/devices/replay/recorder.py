@@ -1,24 +1,32 @@
-"""Takes the tasks that a thread submits, and notes what the recording will depend on."""
+"""Takes the tasks that a thread submits, and holds them until it is known how they will run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from ...scheduler.errors import CaptureError
 from ...scheduler.origins import Origin, locate
 from ...scheduler.task import Resource, Task
 from ...scheduler.terms import OVERWRITE, READ, WRITE
-from ...scheduler.threads import this_thread
+from ...scheduler.threads import ThreadState, this_thread
+from ..assumptions import Assumptions
+from ..blob import Lease
 from ..device import Device
+from ..held import holders
 from ..put_off import submit_all_put_off
 from ..storage import Storage, next_serial
 
 # Planning memory takes time and space that grow with the square of the number of tasks.
 MAX_STEPS = 20_000
+
+ZERO = "zero"  # the name of a task that clears a new Blob
 
 
 @dataclass(eq=False)
@@ -36,6 +44,7 @@ class Step:
     replayable: bool = True  # may be frozen in a CUDA graph
     layer: str = ""
     is_graph: bool = False
+    live: int | None = None  # if each replay brings the function: its place in the recorded order
 
     def submit(self, owners: list[Any]) -> None:
         self.device._submit_recorded(self, self.fn, self.accesses, owners)
@@ -45,114 +54,162 @@ def merged_accesses(steps: Sequence[Step]) -> dict[Resource, int]:
     """What a task must declare that does the work of all `steps`."""
     merged: dict[Resource, int] = {}
     for step in steps:
-        for resource, mode in step.accesses.items():
-            if merged.setdefault(resource, mode) == READ and mode != READ:
-                merged[resource] = WRITE
+        _merge(merged, step)
     return merged
 
 
-class Assumptions:
-    """Python state that a step's tasks follow from, and Python state that the step leaves.
+class Recorder:
+    """Inside its `with` block, until `stop_listening`, it sees every task of this thread.
 
-    Code that holds such state reports it here while `current_assumptions` gives an object. Each
-    key is reported once: what matters is the state that the step found.
+    While it is `taking`, it holds them back. Those that are neither released nor `replaced` are
+    submitted at the end of the block, also after an error: to the program they were submitted.
     """
 
-    def __init__(self) -> None:
-        self.guards: list[Callable[[], bool]] = []  # all true when the recording applies
-        self.effects: list[Callable[[], object]] = []  # to apply after each replay
-        self.notes: dict[str, Any] = {}  # for reporters, until the step ends
-        self._seen: set[Hashable] = set()
-        self._at_the_end: list[Callable[[], object]] = []
-
-    def is_new(self, key: Hashable) -> bool:
-        new = key not in self._seen
-        self._seen.add(key)
-        return new
-
-    def at_the_end(self, action: Callable[[], object]) -> None:
-        self._at_the_end.append(action)
-
-    def finish(self) -> None:
-        for action in self._at_the_end:
-            action()
-        self._at_the_end.clear()
-        self._seen.clear()
-        self.notes.clear()
-
-
-def current_assumptions() -> Assumptions | None:
-    recorder = this_thread().recorder
-    return None if recorder is None else recorder.assumptions
-
-
-class Recorder:
-    """With `taking=False` the tasks run as usual, and only the assumptions are noted."""
-
-    def __init__(self, taking: bool) -> None:
-        self.taking = taking
+    def __init__(self, taking: bool, on_step: Callable[[Step], object]) -> None:
+        self.taking, self.on_step = taking, on_step
         self.assumptions = Assumptions()
         self.steps: list[Step] = []
-        self.leases: dict[Storage, Any] = {}  # in the order of first use
+        self.accesses: dict[Resource, int] = {}
+        self.leases: dict[Storage, Lease] = {}  # in the order of first use
         self.made_here: set[Storage] = set()  # each call of the step would make these anew
-        self.devices: dict[Device, None] = {}
+        self.tasks: dict[Step, Task] = {}  # after listening, only those that the program holds
+        self.thread = this_thread()
+        self.submitter: ThreadState | None = None  # the thread that is submitting the held tasks
         self.first_serial = 0
+        self._interceptor = self.thread.interceptor
+        self._writes: dict[int, bool] = {}  # by id, so that it keeps no memory
+        self._lock = threading.RLock()
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
+    def __enter__(self) -> Self:
         submit_all_put_off()
         self.first_serial = next_serial()
-        thread = this_thread()
-        thread.recorder = self
+        if self.taking:
+            holders.append(self)
+        self.thread.recorder = self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.thread.recorder = None
+        try:
+            self.release()
+        finally:
+            if self in holders:
+                holders.remove(self)
+
+    def stop_listening(self) -> None:
+        submit_all_put_off()
+        self.thread.recorder = None
+        self.assumptions.finish()
+        with self._lock:
+            cancelled = {step: task for step, task in self.tasks.items() if task.cancelled}
+            weak, self.tasks = weakref.WeakValueDictionary(self.tasks), cancelled
+            self.tasks.update(weak)
+
+    def takes(self, device: Device, task: Task) -> bool:
+        device._queue.check_usable()
+        random = task.rng_key is not None
+        # A graph freezes a kernel's arguments, and so a random key, unless it knows where to look.
+        replayable = task.replayable and (not random or hasattr(task.fn, "follows_live_rng"))
+        settings = (task.priority, task.role, int(random), replayable, task.layer or "")
+        step = Step(device, task.fn, task.name, task.origin, task.accesses, *settings)
+        self.on_step(step)
+        with self._lock:
+            if self.taking:
+                self._hold(step, task)
+            return self.taking
+
+    def conflicts(self, accesses: Mapping[Resource, int]) -> bool:
+        return any(
+            id(used) in self._writes and (mode != READ or self._writes[id(used)])
+            for used, mode in accesses.items()
+        )
+
+    def release(self) -> None:
+        """Submit the held tasks as they would have been without a recorder, and take no more."""
+        with self.submitting():
+            self.taking = False
+            self._count_writes(-1)
+            used: Any = self.leases
+            queue = deque((step, [used[each] for each in step.accesses]) for step in self.steps)
+            tasks, self.tasks = self.tasks, {}
+            self._forget()  # so that each Blob's memory goes back after its last task
+            while queue:
+                step, owners = queue.popleft()
+                if step in tasks:
+                    step.device._submit(tasks.pop(step))
+                else:
+                    step.submit(owners)
+
+    @contextmanager
+    def replaced(self) -> Iterator[None]:
+        """The block does the work of the held tasks. Autograd has seen the versions they leave."""
+        versions = [(used, used.version) for used in self.accesses]
+        self._count_writes(-1)
+        self.taking = False
+        self._forget()
         try:
             yield
-            submit_all_put_off()
-        except BaseException:
-            # Python has seen these tasks submitted, so they must happen.
-            thread.recorder = None
-            self.submit_once()
-            raise
         finally:
-            thread.recorder = None
-        self.assumptions.finish()
+            for used, version in versions:
+                used.version = max(used.version, version)
 
-    def add(self, device: Device, task: Task) -> None:
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        """In this block no other thread releases the held tasks, or gets ahead of them."""
+        thread = this_thread()
+        with self._lock:
+            outer = thread.recorder, thread.interceptor, self.submitter
+            thread.recorder, self.submitter = None, thread
+            # The tasks have been through any interceptor that was set inside the step.
+            thread.interceptor = self._interceptor if thread is self.thread else None
+            try:
+                yield
+            finally:
+                thread.recorder, thread.interceptor, self.submitter = outer
+
+    def _hold(self, step: Step, task: Task) -> None:
         if len(self.steps) >= MAX_STEPS:
             raise CaptureError(
                 f"{locate(task.origin)} takes the step past {MAX_STEPS:,} tasks. Capture a part of "
                 "it, such as one turn of its loop."
             )
-        self.devices[device] = None
         for lease in task.owners or ():
             storage = lease.storage
-            if storage not in self.leases:
-                self.leases[storage] = lease
-                self.devices[lease.device] = None
-                if storage.serial > self.first_serial and storage.block is None:
-                    self.made_here.add(storage)
-                    if task.accesses[storage] != OVERWRITE:
-                        zero = partial(_zero, storage)
-                        accesses: dict[Resource, int] = {storage: OVERWRITE}
-                        self._append(Step(lease.device, zero, "zero", task.origin, accesses))
-        random = task.rng_key is not None
-        # A graph freezes a kernel's arguments, and so a random key, unless it knows where to look.
-        replayable = task.replayable and (not random or hasattr(task.fn, "follows_live_rng"))
-        settings = (task.priority, task.role, int(random), replayable, task.layer or "")
-        self._append(Step(device, task.fn, task.name, task.origin, task.accesses, *settings))
-        task.withdraw("was recorded by bf.capture, so it has no result of its own")
-
-    def submit_once(self) -> None:
-        """Run the recorded tasks as they would have run without a recorder."""
-        for step in self.steps:
-            used: Any = step.accesses
-            for storage, mode in used.items():
-                storage.version -= mode != READ  # it was counted when it was recorded
-            step.submit([self.leases[storage] for storage in used])
+            if storage in self.leases:
+                continue
+            self.leases[storage] = lease
+            untouched = storage.block is None and not storage.version and not storage.users
+            if storage.serial > self.first_serial and untouched:
+                self.made_here.add(storage)
+                if task.accesses[storage] != OVERWRITE:
+                    accesses: dict[Resource, int] = {storage: OVERWRITE}
+                    zero = partial(_zero, storage)
+                    self._append(Step(lease.device, zero, ZERO, task.origin, accesses))
+        self._append(step)
+        self.tasks[step] = task
 
     def _append(self, step: Step) -> None:
         self.steps.append(step)
+        _merge(self.accesses, step)
         for resource, mode in step.accesses.items():
             resource.version += mode != READ
+            self._writes[id(resource)] = self.accesses[resource] != READ
+
+    def _count_writes(self, sign: int) -> None:
+        for step in self.steps:
+            for resource, mode in step.accesses.items():
+                resource.version += sign * (mode != READ)
+
+    def _forget(self) -> None:
+        self.steps, self.accesses = [], {}
+        self.leases.clear()
+        self.made_here.clear()
+
+
+def _merge(merged: dict[Resource, int], step: Step) -> None:
+    for resource, mode in step.accesses.items():
+        if merged.setdefault(resource, mode) == READ and mode != READ:
+            merged[resource] = WRITE
 
 
 def _zero(storage: Storage, ctx: Any) -> None:

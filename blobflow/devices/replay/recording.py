@@ -7,8 +7,7 @@ arenas, so two replays never share them. Runs of tasks that may join a CUDA grap
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +25,7 @@ from . import memory_plan, ordering
 from .joining import with_joins
 from .memory_plan import Tenant
 from .recomputing import with_recomputation
-from .recorder import Recorder, Step, merged_accesses
+from .recorder import Step, merged_accesses
 
 _BYTE = np.dtype(np.uint8)
 
@@ -36,21 +35,22 @@ class Recording:
 
     def __init__(
         self,
-        recorder: Recorder,
         name: str,
+        recorded: list[Step],
+        temporaries: set[Storage],
+        kept: Sequence[Lease],
         inputs: list[Blob],
         outputs: list[Blob],
+        devices: list[Device],
         recompute: bool | None,
     ) -> None:
+        """`kept` has every Blob of the steps but the `temporaries`. The steps become its own."""
         self.name, self.inputs, self.outputs = name, inputs, outputs
-        temporaries = {storage for storage in recorder.made_here if storage.orphaned}
-        leases = {blob.storage: blob.lease for blob in (*inputs, *outputs)} | recorder.leases
-        kept = [lease for storage, lease in leases.items() if storage not in temporaries]
-        steps = [replace(step, accesses=dict(step.accesses)) for step in recorder.steps]
+        steps = recorded
         if recompute is not False:
             steps = with_recomputation(steps, temporaries, always=bool(recompute))
         # A step that spends time to save memory gives less of it away again.
-        self.spare_bytes = memory_plan.SPARE_BYTES // (4 if len(steps) > len(recorder.steps) else 1)
+        self.spare_bytes = memory_plan.SPARE_BYTES // (4 if len(steps) > len(recorded) else 1)
         accesses = merged_accesses(steps)
         self.written = [k.storage for k in kept if accesses.get(k.storage, READ) != READ]
         self.task_count = len(steps)
@@ -65,7 +65,7 @@ class Recording:
                 _materialize(lease)
         try:
             if steps:
-                self._build(steps, list(recorder.devices), temporaries)
+                self._build(steps, devices, temporaries)
         except BaseException:
             for storage in temporaries:
                 storage.block = None
@@ -151,6 +151,10 @@ class Recording:
 
 def _builder(device: Device) -> Any:
     return None if device._launcher is None else device._launcher.driver.graph_builder(device)
+
+
+def joins_graph(step: Step) -> bool:
+    return _builder_of(step) is not None
 
 
 def _builder_of(step: Step) -> Any:

@@ -1,36 +1,85 @@
-"""Decides for each call whether to run the function, record it or replay it."""
+"""Decides for each call whether to replay it or to run its Python."""
 
 from __future__ import annotations
 
 import functools
 import threading
-import warnings
-from collections.abc import Callable, Hashable
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
 from ...devices.arguments import as_count
-from ...devices.replay.recorder import Recorder
-from ...scheduler.errors import CaptureError
 from ...scheduler.threads import refuse_inside_task, this_thread
-from ..core.modes import current_precision, tracking
-from . import comparison, trees
-from .bindings import binding_guards
-from .take import Array, Take, detached
-from .variant import Variant
+from . import comparison, reasons
+from .arguments import Arguments, Key
+from .cache import Cache
+from .proof import Proof
+from .python_call import PythonCall, Setup
+from .reads import Path, Reads
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# After this many calls in a row without a replay, the user is told.
-PATIENCE = 50
+# To watch a call and prove it costs several plain ones. After this many calls that led to no
+# replay, it is tried at doubling distances, up to the longest.
+EAGER_TRIES, LONGEST_PAUSE = 8, 256
+PROOFS_FOR_EACH_KEY, KEYS_FOR_EACH_RECORDING, WATCHED_CALLS_KEPT = 16, 16, 4
+# Replays without a need for what slows a recording, before it is built again without that.
+PATIENCE = 64
+
+
+class Stats(TypedDict):
+    plain_calls: int
+    recordings: int
+    reruns: int
+    replays: int
+    reason: str | None
+    kept_recordings: int
+    tasks: int
+    temporary_bytes: int
+    planned_bytes: int
+
+
+@dataclass
+class _Variant:
+    """The calls with one key."""
+
+    proofs: list[Proof] = field(default_factory=list)  # the most recently used first
+    misses: int = 0  # calls that ran their Python since a new proof last served
+    reason: str | None = None  # why the last one that was tried could not be proved
+
+    @property
+    def is_due_for_proof(self) -> bool:
+        count = self.misses
+        return 1 < count <= EAGER_TRIES or (count > 1 and _is_milestone(count))
+
+    @property
+    def is_due_for_watching(self) -> bool:
+        return self.misses <= EAGER_TRIES or any(map(_is_milestone, (self.misses, self.misses + 1)))
+
+
+@dataclass
+class _Shapes:
+    """The calls whose arrays have the same shapes."""
+
+    reads: deque[Reads] = field(default_factory=lambda: deque(maxlen=WATCHED_CALLS_KEPT))
+    key: Key | None = None  # of the last one
+    new_keys: int = 0  # since one was last replayed
 
 
 class CapturedStep(Generic[P, R]):
     """A function that is replayed. Made by `bf.capture`."""
 
     def __init__(
-        self, fn: Callable[P, R], check: bool, max_recordings: int, recompute: bool | None = None
+        self,
+        fn: Callable[P, R],
+        check: bool,
+        max_recordings: int,
+        recompute: bool | None,
+        assume_constant: object,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"capture takes a function, not {fn!r}")
@@ -40,13 +89,20 @@ class CapturedStep(Generic[P, R]):
         self._check = bool(check)
         self._recompute = None if recompute is None else bool(recompute)
         self._limit = as_count("max_recordings", max_recordings)
-        self._variants: list[Variant] = []  # the most recently used first
+        self._vouched = _as_objects(assume_constant)
+        self._instances: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._is_method = False
         self._lock = threading.Lock()  # a recording has one set of input Blobs
-        self._counts = {"plain_calls": 0, "recordings": 0, "replays": 0}
-        self._calls_since_replay = 0
+        self._counts = {"plain_calls": 0, "recordings": 0, "reruns": 0}
+        self._calls = 0
+        self._reasons = reasons.Reasons(self._name)
+        self._start_over()
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        self._is_method = True
+        return MethodType(self, instance)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         thread = this_thread()
@@ -54,18 +110,31 @@ class CapturedStep(Generic[P, R]):
             return self._fn(*args, **kwargs)
         if thread.task is not None:
             refuse_inside_task("call a captured step")
-        leaves: list[Array] = []
-        described = trees.describe(args, leaves), trees.describe(kwargs, leaves) if kwargs else ()
-        key = (*described, tracking.get(), current_precision())
+        arguments = Arguments(args, kwargs, self._is_method)
+        if arguments.is_in_graph or (self._setup.is_differentiated and arguments.modes[0]):
+            self._count_call_in_graph()
+            return self._fn(*args, **kwargs)
         with self._lock:
-            result: R = self._call(key, (args, kwargs), leaves)
+            self._calls += 1
+            variant = self._variants.get(arguments.key)
+            proof = None if variant is None else self._applying(variant, arguments)
+            result: R
+            if proof is None or self._check:
+                result = self._run_python(arguments, proof)  # type: ignore[assignment]
+            else:
+                result = proof.replay(arguments)
         return result
 
-    def stats(self) -> dict[str, int]:
-        """How calls were served, and the size of the recordings that are kept."""
+    def stats(self) -> Stats:
+        """How calls were served, why the latest ran their Python, and the kept recordings' size."""
         with self._lock:
-            kept = [variant.take.recording for variant in self._variants if variant.take]
-            return self._counts | {
+            kept = [built.recording for built in self._cache.recordings]
+            return {
+                "plain_calls": self._counts["plain_calls"],
+                "recordings": self._counts["recordings"],
+                "reruns": self._counts["reruns"],
+                "replays": self._calls - sum(self._counts.values()),
+                "reason": self._reasons.latest(self._calls),
                 "kept_recordings": len(kept),
                 "tasks": sum(recording.task_count for recording in kept),
                 "temporary_bytes": sum(recording.temporary_bytes for recording in kept),
@@ -73,112 +142,194 @@ class CapturedStep(Generic[P, R]):
             }
 
     def clear(self) -> None:
-        """Forget all recordings and free their memory, after changing something that they froze."""
+        """Forget all recordings, and free their memory."""
         with self._lock:
-            self._variants.clear()
+            self._start_over()
 
-    def _call(self, key: Hashable, arguments: Any, leaves: list[Array]) -> Any:
-        variant = self._find(key, leaves)
-        if variant is None:
-            variant = Variant(key, leaves)
-            result, guards = self._run_plainly(arguments)
-            variant.note_first_call(guards, leaves)
-            self._variants = [variant, *(old for old in self._variants if not old.lost_its_state)]
-            self._trim()
-            return result
-        take = variant.take
-        if take is None and variant.may_record(leaves):
-            return self._record(variant, arguments, leaves)
-        copied = variant.copied(leaves)
-        if take is None or not take.suits(copied):
-            return self._run_plainly(arguments)[0]
-        self._counts["replays"] += 1
-        self._calls_since_replay = 0
-        return take.replay(copied)
+    def _paths_read(self) -> Iterator[Path]:
+        yield ("_fn",)
 
-    def _find(self, key: Hashable, leaves: list[Array]) -> Variant | None:
-        """A recording if one applies, or else a variant that has had its first call."""
-        found = None
-        for variant in self._variants:
-            if (found is None or variant.take) and variant.applies(key, leaves):
-                found = variant
-                if variant.take:
-                    break
-        if found is not None and found is not self._variants[0]:
-            self._variants.remove(found)
-            self._variants.insert(0, found)
-        return found
+    def _start_over(self) -> None:
+        self._cache = Cache(self._limit)
+        options = (self._vouched, self._check, self._recompute, self._cache)
+        self._setup = Setup(self._fn, self._name, *options)
+        self._variants: dict[Hashable, _Variant] = {}
+        self._shapes: dict[Hashable, _Shapes] = {}
+        self._patience = PATIENCE
 
-    def _run_plainly(self, arguments: Any) -> tuple[Any, list[Callable[[], bool]]]:
-        self._counts["plain_calls"] += 1
-        self._calls_since_replay += 1
-        if self._calls_since_replay == PATIENCE and not self._check:
-            self._warn(
-                f"was called {PATIENCE} times without a replay: a shape, a Python argument or "
-                "some state differs in every call. Pass changing numbers as Tensors."
-            )
-        args, kwargs = arguments
-        recorder = Recorder(taking=False)
-        with recorder.listening():
-            result = trees.mapped(self._fn(*args, **kwargs), detached)
-        return result, recorder.assumptions.guards
+    def _applying(self, variant: _Variant, arguments: Arguments) -> Proof | None:
+        for proof in variant.proofs:
+            if proof.obstacle(arguments) is None:
+                break
+        else:
+            return None
+        if proof.binding is not None and not self._may_serve(proof, variant):
+            return None
+        if proof is not variant.proofs[0]:
+            variant.proofs.remove(proof)
+            variant.proofs.insert(0, proof)
+        if not proof.hits:
+            variant.misses, variant.reason = 0, None
+            self._shapes_of(arguments).new_keys = 0
+        proof.hits += 1
+        return proof
 
-    def _record(self, variant: Variant, arguments: Any, leaves: list[Array]) -> Any:
-        self._counts["recordings"] += 1
-        take = Take(self._fn, arguments, leaves, variant.pin(leaves))
-        variant.note_recording(take)
-        leaves = variant.copied(leaves)
-        if not take.suits(leaves):
-            variant.give_up()
-            raise CaptureError(
-                f"the captured step {self._name!r} changes memory that it reaches both as an "
-                "argument and in another way. Pass it once, or a clone()."
-            )
-        if variant.replaces_its_state(take):
-            variant.give_up()
-            result = take.run_once(leaves)
-            self._warn(
-                "cannot be replayed: it replaces a Tensor that it has read, as in `h = f(h)`. "
-                "Write `h.copy_(f(h))`, or pass the Tensor in and return the new one."
-            )
-            return result
-        if self._check:
-            summary = comparison.summarize(take)
-            result = take.run_once(leaves)
-            variant.summary = variant.summary or summary
-            comparison.compare(self._name, variant.summary, summary)
-            return result
-        try:
-            take.prepare(self._name, self._recompute)
-        except BaseException:
-            take.run_once(leaves)
-            raise
-        variant.keep(take, binding_guards(self._fn, take.outside))
-        self._trim()
-        return take.replay(leaves)
+    def _may_serve(self, proof: Proof, variant: _Variant) -> bool:
+        """Drops the proof's recording if its gradients are held, or a faster one would now do."""
+        assert proof.binding is not None
+        built, cache = proof.binding.built, self._cache
+        built.uses, built.last_used = built.uses + 1, self._calls
+        if held := built.gradients.held():
+            cache.give_up_gradients(built, held)
+        elif built.splits_for_numbers or (proof.given and cache.kept_gradients):
+            is_needed = cache.holds_gradients() or proof is not variant.proofs[0]
+            built.unneeded_for = 0 if is_needed else built.unneeded_for + 1
+            if built.unneeded_for < self._patience:
+                return True
+            self._patience *= 4
+            cache.kept_gradients.clear()
+            cache.drop(built, again=not built.splits_for_numbers)
+        else:
+            return True
+        variant.misses = 1  # what it reads is known, so the next call can be proved
+        self._forget_dead_proofs()
+        return False
 
-    def _trim(self) -> None:
-        """Recordings and first calls are limited apart, so that odd calls evict no recording."""
-        recorded = [variant for variant in self._variants if variant.take is not None]
-        waiting = [variant for variant in self._variants if variant.take is None]
-        for variant in (*recorded[self._limit :], *waiting[4 * self._limit :]):
-            self._variants.remove(variant)
+    def _run_python(self, arguments: Arguments, checked: Proof | None) -> object:
+        self._counts["plain_calls"] += 1  # also if it raises
+        self._count_instance(arguments)
+        self._cache.prune()
+        self._forget_dead_proofs()
+        is_first = (tuple(arguments.shapes), arguments.modes) not in self._shapes
+        shapes, variant = self._shapes_of(arguments), self._variant_of(arguments)
+        variant.misses += 1
+        shapes.new_keys += variant.misses == 1 and not variant.proofs
+        reason = self._reason_for_miss(variant, shapes, arguments)
+        is_flood = variant.misses == 1 and shapes.new_keys > EAGER_TRIES
+        is_watched = checked is not None or (variant.is_due_for_watching and not is_flood)
+        is_tried = checked is not None or (variant.is_due_for_proof and not is_first)
+        reads = Reads() if is_watched else None
+        earlier = Reads.merged(shapes.reads) if is_tried else None
+        call = PythonCall(self._setup, arguments, self._calls, is_first, reads, earlier)
+        overflows = self._cache.overflows
+        result = call.run()
 
-    def _warn(self, what: str) -> None:
-        warnings.warn(f"the captured step {self._name!r} {what}", RuntimeWarning, stacklevel=5)
+        self._counts["plain_calls"] -= 1
+        self._counts[call.outcome] += 1
+        shapes.key = arguments.key
+        if reads is not None:
+            shapes.reads.append(reads)
+        if checked is not None and call.summary is not None:
+            comparison.compare(self._name, checked.summary, call.summary)
+        elif call.proof is not None:
+            call.proof.summary = call.summary
+            variant.proofs = [call.proof, *variant.proofs[: PROOFS_FOR_EACH_KEY - 1]]
+        if is_tried:
+            variant.reason = call.reason
+        if self._cache.overflows > overflows:
+            reason = reasons.too_many_forms(self._limit)
+        self._forget_dead_proofs()
+        if not self._check and (reason := variant.reason or reason):
+            self._reasons.add(self._calls, reason, bool(variant.reason))
+        return result
+
+    def _reason_for_miss(
+        self, variant: _Variant, shapes: _Shapes, arguments: Arguments
+    ) -> str | None:
+        if variant.proofs and (variant.misses == 1 or not variant.proofs[0].hits):
+            change = variant.proofs[0].obstacle(arguments)
+            return None if change is None else f"{change} changes between calls"
+        if variant.misses == 1 and shapes.new_keys > 1 and shapes.key is not None:
+            return reasons.other_argument(self._fn, arguments, shapes.key)
+        if len(self._shapes) > self._cache.limit:
+            return reasons.too_many_forms(self._limit)
+        if variant.misses > EAGER_TRIES:
+            return "its tasks, or the Tensors that they change, are others in each call"
+        return None
+
+    def _count_call_in_graph(self) -> None:
+        with self._lock:
+            self._calls += 1
+            self._counts["plain_calls"] += 1
+            self._reasons.add(self._calls, reasons.IN_GRAPH, True)
+
+    def _count_instance(self, arguments: Arguments) -> None:
+        """Each object whose method this is gets `max_recordings` of its own."""
+        if arguments.is_method and arguments.args and type(arguments.args[0]).__weakrefoffset__:
+            self._instances[id(arguments.args[0])] = arguments.args[0]
+            self._cache.limit = self._limit * len(self._instances)
+
+    def _shapes_of(self, arguments: Arguments) -> _Shapes:
+        return _entry(self._shapes, (tuple(arguments.shapes), arguments.modes), _Shapes, self._room)
+
+    def _variant_of(self, arguments: Arguments) -> _Variant:
+        return _entry(self._variants, arguments.key, _Variant, self._room)
+
+    @property
+    def _room(self) -> int:
+        return KEYS_FOR_EACH_RECORDING * self._cache.limit
+
+    def _forget_dead_proofs(self) -> None:
+        kept = set(self._cache.recordings)
+        for variant in self._variants.values():
+            if variant.proofs:
+                variant.proofs = [proof for proof in variant.proofs if proof.is_served_by(kept)]
 
 
+def _entry(table: dict[Hashable, R], key: Hashable, make: Callable[[], R], room: int) -> R:
+    """Makes room by dropping the oldest entry; one that has proofs only if all have."""
+    if key not in table:
+        if len(table) >= room:
+            idle = (old for old, entry in table.items() if not getattr(entry, "proofs", None))
+            del table[next(idle, next(iter(table)))]
+        table[key] = make()
+    return table[key]
+
+
+def _is_milestone(count: int) -> bool:
+    return count & (count - 1) == 0 or count % LONGEST_PAUSE == 0
+
+
+def _as_objects(given: object) -> list[object]:
+    """One object, or several in a list, tuple or set. That is vouched for too."""
+    return [given, *given] if isinstance(given, (list, tuple, set, frozenset)) else [given]
+
+
+@overload
 def capture(
     fn: Callable[P, R],
+    *,
+    check: bool = ...,
+    max_recordings: int = ...,
+    recompute: bool | None = ...,
+    assume_constant: object = ...,
+) -> CapturedStep[P, R]: ...
+@overload
+def capture(
+    *,
+    check: bool = ...,
+    max_recordings: int = ...,
+    recompute: bool | None = ...,
+    assume_constant: object = ...,
+) -> Callable[[Callable[P, R]], CapturedStep[P, R]]: ...
+def capture(
+    fn: Callable[P, R] | None = None,
     *,
     check: bool = False,
     max_recordings: int = 8,
     recompute: bool | None = None,
-) -> CapturedStep[P, R]:
-    """Wrap `fn`, so that its tasks are recorded once and then replayed without running it.
+    assume_constant: object = (),
+) -> CapturedStep[P, R] | Callable[[Callable[P, R]], CapturedStep[P, R]]:
+    """Wrap `fn`, so that its tasks are recorded once and then replayed.
 
-    Python values that it closes over are frozen; `check=True` runs it at every call, and raises
-    `CaptureError` where a replay would have differed. Its results are detached. `recompute` says
-    whether cheap tasks run twice to save memory; by default they do in steps of over 1 GiB.
+    Every call has the results and side effects of a plain one: the Python is skipped only where
+    that is proved to change nothing. `assume_constant` lists objects that need no proof.
+    `check=True` never replays, and raises `CaptureError` where a replay would have differed.
+    `recompute` says whether cheap tasks run twice to save memory; by default they do in steps of
+    over 1 GiB. Without `fn`, it gives a decorator.
     """
-    return CapturedStep(fn, check, max_recordings, recompute)
+
+    def wrap(fn: Callable[P, R]) -> CapturedStep[P, R]:
+        return CapturedStep(fn, check, max_recordings, recompute, assume_constant)
+
+    return wrap if fn is None else wrap(fn)

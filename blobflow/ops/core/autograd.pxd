@@ -17,6 +17,7 @@ cdef class Node:
     cdef readonly list inputs, needs, saved, versions
     cdef readonly tuple origin
     cdef readonly long long rank
+    cdef public object on_backward
 
     cdef int check(self) except -1
 
@@ -26,7 +27,7 @@ cdef long long _nodes_made
 cpdef object source_of(TensorState x)
 cdef Edge _edge_to(TensorState x)
 cdef Node _new_node(name, list inputs, backward, list saved)
-cdef set _checked_graph(Node root)
+cpdef set checked_graph(Node root)
 @cython.locals(grad=TensorState)
 cdef dict _walk(root, seed, bint retain_graph, list followers)
 @cython.locals(leaf=TensorState, grad=TensorState)

@@ -55,6 +55,7 @@ class Node:
     origin: tuple[Any, int]
     layer: Any
     rank: int  # later ops come first in the walk
+    on_backward: Callable[[], object] | None  # called when a walk gets here
 
     def check(self) -> int:
         storage: Storage
@@ -148,7 +149,7 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
     if source is None:
         raise UsageError("backward needs a result of tensors that have requires_grad=True")
     seed = gradients.seed(root, grad)
-    nodes = _checked_graph(source) if isinstance(source, Node) else set()
+    nodes = checked_graph(source) if isinstance(source, Node) else set()
     # Memory that outlives the walk, and so cannot be handed out as somebody's `.grad`.
     taken = {storage for node in nodes for storage, _ in node.versions} if retain_graph else set()
     if grad is not None:
@@ -168,7 +169,13 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
         tracking.reset(token)
 
 
-def _checked_graph(root: Node) -> set[Node]:
+def leaf_gradients(root: Tensor, seed: Tensor) -> Leaves:
+    """What `backward` would add to the leaves. For an op whose gradient is a walk of its own."""
+    source = source_of(root)
+    return {} if source is None else _walk(source, seed, False, [])
+
+
+def checked_graph(root: Node) -> set[Node]:
     """Before anything is submitted, so that an error leaves the graph and all gradients whole."""
     node: Node
     edge: Edge | None
@@ -195,6 +202,8 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool, followers: list
     while heap:
         node = heapq.heappop(heap)[1]
         thread.layer = node.layer
+        if node.on_backward is not None:
+            node.on_backward()
         results = node.backward(pending.pop(node), node.needs, *node.saved or ())
         if not retain_graph and node.versions:
             node.saved, node.versions = None, []

@@ -11,6 +11,7 @@ cdef class TensorState:
     cdef public bint _trainable
     cdef public object _view, _grad, _narrow
     cdef readonly object _recipe
+    cdef long long _stamp
     cdef Blob _own_blob
     cdef Region _own_region
     cdef object _own_node
@@ -22,3 +23,6 @@ cdef int settle(TensorState x) except -1
 cpdef Blob blob_of(TensorState x)
 cpdef Region region_of(TensorState x)
 cpdef object node_of(TensorState x)
+
+cdef long long _stamps
+cpdef long long stamp_of(TensorState x) noexcept

@@ -10,15 +10,13 @@ from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.storage import Region, new_region
 from ...scheduler.threads import this_thread
-from . import assumed
 from .layout import Layout
 
 if TYPE_CHECKING:
     from .autograd import Node
     from .tensor import Tensor
 
-# Bits of a Storage's tag: changes after which a recorded step would submit other tasks.
-TRAINABLE_TAG, REPLACED_TAG = 1, 2
+_stamps = 0
 
 
 class ViewOf(NamedTuple):
@@ -41,6 +39,7 @@ class TensorState:
     _grad: Tensor | None
     _narrow: Any  # a weight's bfloat16 copy
     _recipe: Any  # only while it is put off
+    _stamp: int  # see `stamp_of`
     _own_blob: Blob
     _own_region: Region | None  # made when first needed
     _own_node: Node | None
@@ -64,7 +63,7 @@ class TensorState:
     @property
     def grad(self) -> Tensor | None:
         if (recorder := this_thread().recorder) is not None:
-            assumed.note_gradient(recorder.assumptions, self, False)  # type: ignore[arg-type]
+            recorder.assumptions.use_gradient(self, stamp_of(self._grad), writing=False)
         return self._grad
 
     @grad.setter
@@ -77,7 +76,7 @@ class TensorState:
                     f"{self.dtype} one of shape {self.shape}"
                 )
         if (recorder := this_thread().recorder) is not None:
-            assumed.note_gradient(recorder.assumptions, self, True)  # type: ignore[arg-type]
+            recorder.assumptions.use_gradient(self, stamp_of(self._grad), writing=True)
         self._grad = grad
 
     def _start(self, blob: Blob, layout: Layout) -> None:
@@ -88,6 +87,7 @@ class TensorState:
     def _point_at(self, blob: Blob, layout: Layout) -> None:
         self._own_blob = blob
         self._own_region = None
+        self._stamp = 0
         self._layout = layout
         self.shape = layout.shape
         self.dtype = layout.dtype
@@ -125,6 +125,17 @@ def region_of(x: TensorState) -> Region:
 def node_of(x: TensorState) -> Node | None:
     settle(x)
     return x._own_node
+
+
+def stamp_of(x: TensorState | None) -> int:
+    """A number for this Tensor over its present memory, which no other gets. None has 0."""
+    global _stamps
+    if x is None:
+        return 0
+    if not x._stamp:
+        _stamps += 1
+        x._stamp = _stamps
+    return x._stamp
 
 
 def check_tensors(op: str, *tensors: Any) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...devices import sharing
+from ...devices.assumptions import forbid_replay
 from ...devices.bfloat import is_bfloat16, load_bfloat16
 from ...devices.cpu import CPU
 from ...devices.cuda.device import CUDA
@@ -72,6 +73,7 @@ def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
         return source.detach().to(device=device)
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an array with __dlpack__, not {type(source).__name__}")
+    forbid_replay("takes in another library's array")
     kind, index = source.__dlpack_device__()
     if kind not in (_ON_CPU, _ON_CUDA, _PINNED):
         raise ValueError(f"DLPack device type {kind} is neither host memory nor CUDA")

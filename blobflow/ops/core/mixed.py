@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from ...devices.arguments import DType
+from ...devices.assumptions import Assumptions, current_assumptions
 from ...devices.bfloat import is_bfloat16, load_bfloat16
-from ...devices.replay.recorder import Assumptions, current_assumptions
 from ..dtypes import FLOATS, float32, require_float
 from . import raw
 from .base import blob_of
@@ -39,11 +39,13 @@ class NarrowCopy:
 
     def __init__(self, weight: Tensor) -> None:
         self.tensor = raw.new_like(weight, load_bfloat16())
+        self.tensor._blob.storage.is_weight = True
         self.source = weight._blob.storage
         self.copied_version = -1
 
     def is_fresh(self) -> bool:
-        return self.source.version == self.copied_version
+        """Never once another library holds the weight, and may change it unseen."""
+        return self.source.version == self.copied_version and not self.source.shared
 
     def mark_fresh(self) -> None:
         self._catch_up()
@@ -57,7 +59,7 @@ class NarrowCopy:
             raw.copy_into(self.tensor, weight, CAST_WEIGHT)
             self.mark_fresh()
         elif (assumptions := current_assumptions()) is not None and assumptions.is_new(self):
-            assumptions.guards.append(self.is_fresh)
+            assumptions.require(self.is_fresh, "a weight that it uses in bfloat16")
         return self.tensor
 
     def _leave(self, assumptions: Assumptions) -> None:

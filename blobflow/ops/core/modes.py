@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ...devices.assumptions import forbid_replay
 from .scope import Scope
 
 PRECISIONS = ("float32", "tf32", "bfloat16")
@@ -37,6 +38,7 @@ def precision(name: str) -> Any:
 def set_precision(name: str) -> None:
     """The precision outside any `precision` block, for all threads."""
     global _default_precision
+    forbid_replay("sets the precision for all threads")
     _default_precision = _checked(name)
 
 

@@ -12,7 +12,7 @@ from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...scheduler.errors import UsageError
 from ..dtypes import FLOATS
-from .base import TRAINABLE_TAG, TensorState
+from .base import TensorState
 from .conversions import Conversions
 from .methods import Methods
 from .operators import Operators
@@ -73,8 +73,6 @@ class Tensor(TensorState, Operators, Methods, Conversions):
     def requires_grad_(self, value: bool = True) -> Self:
         if self._node is None:
             self._check_trainable(self.dtype, value)
-            if self._trainable != bool(value):
-                self._blob.storage.tag ^= TRAINABLE_TAG
             self._trainable = bool(value)
             self._view = None if value else self._view
         elif not value:

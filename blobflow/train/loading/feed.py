@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
+from ...devices.assumptions import outside_step
 from ...devices.cpu import CPU
 from ...devices.device import Device
 from ...devices.storage import Storage
@@ -25,6 +26,7 @@ class Feed:
         # Of the latest batches that the loop took. Unlike a Blob, this keeps no memory reserved.
         self.in_use: deque[list[Storage]] = deque()
 
+    @outside_step()  # its tasks and waits do not depend on those of a captured step
     def take(self) -> Any:
         """The next batch. It waits for the reading, which may have failed, not for the upload."""
         waiting.check_may_wait(self.device._queue)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ...devices.replay.recorder import current_assumptions
+from ...devices.assumptions import current_assumptions
 from ...ops.capture import trees
 from ...ops.core import autograd, raw
 from ...ops.core.autograd import Follower, Leaves, Node
@@ -51,8 +53,14 @@ def is_accumulating(reducer: Reducer) -> bool:
     """A step that is recorded in one state is not replayed in the other."""
     state, assumptions = reducer.accumulating, current_assumptions()
     if assumptions is not None and assumptions.is_new(reducer):
-        assumptions.guards.append(lambda: reducer.accumulating == state and not reducer.superseded)
+        is_as_found = partial(_is_in_state, weakref.ref(reducer), state)
+        assumptions.require(is_as_found, "the state of DataParallel")
     return state
+
+
+def _is_in_state(reference: Callable[[], Reducer | None], accumulating: bool) -> bool:
+    reducer = reference()
+    return reducer is not None and reducer.accumulating == accumulating and not reducer.superseded
 
 
 def _listen(root: Node | Tensor, nodes: set[Node]) -> Follower | None:

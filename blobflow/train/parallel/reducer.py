@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from ...devices.assumptions import outside_step
 from ...devices.context import Context
 from ...layers.module import Module
 from ...layers.normalization import _BatchNorm
@@ -73,20 +74,19 @@ class Reducer:
         """Only a rank that left a parameter unused has to wait for the answer."""
         if self.channel.size == 1:
             return used
-        thread = this_thread()
-        recorder = thread.recorder
+        recorder = this_thread().recorder
         assumed = used if all(used) else None
         if assumed is None and recorder is not None and recorder.taking:
-            assumed = self.last_used.get(used, used)
+            assumed = self.last_used.get(used) if recorder.assumptions.on_trial else None
+            if assumed is None:
+                recorder.assumptions.forbid("asks the other ranks which parameters they used")
+                recorder.release()
         exchange = partial(self._exchange, used, assumed)
         task = self.channel.submit("find unused", f"finish backward of {self.label}", exchange)
         if assumed is not None:
             return assumed
-        thread.recorder = None  # this wait is safe in a captured step: replays check its result
-        try:
+        with outside_step():  # this wait is safe in a captured step: replays check its result
             self.last_used = {used: task.result()}
-        finally:
-            thread.recorder = recorder
         return self.last_used[used]
 
     def _exchange(self, used: Flags, assumed: Flags | None, ctx: Context) -> Flags:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from ...devices.arguments import as_count
+from ...devices.assumptions import current_assumptions
 from ...devices.device import Device
 from ...devices.registry import resolve
-from ...devices.replay.recorder import current_assumptions
 from ...devices.tracing import sinks
-from ...layers import Module, Sequential, assumed, paths
+from ...layers import Module, Sequential, paths
+from ...ops.capture.reads import ALL, Path, note_read
 from ...ops.core import movement
 from ...ops.core.tensor import Tensor
 from . import batches, flow
@@ -59,14 +60,12 @@ class Pipeline(Module):
         `reduction` says whether `loss_fn` gives the "mean" or the "sum" over samples. The default
         is the setting of that name in `loss_fn`, or else "mean".
         """
-        if (assumptions := current_assumptions()) is not None:
-            assumed.note_use(assumptions, self)
-            if isinstance(loss_fn, Module):  # its settings may be used without calling it
-                assumed.note_use(assumptions, loss_fn)
+        if isinstance(loss_fn, Module):  # its settings may be used without calling it
+            note_read(loss_fn, (ALL,))
         rows = batches.cuts(self._check_settings(), x, y)
         reduction = checked_reduction(loss_fn, reduction)
         step = flow.Step(self._stages, rows, self.schedule, self.recompute)
-        if assumptions is None and not sinks:
+        if current_assumptions() is None and not sinks:
             return step.run(x, y, loss_fn, reduction)
         loss: Tensor = paths.call_in_layer(self, (x, y, loss_fn, reduction), {}, step.run)
         return loss
@@ -99,6 +98,10 @@ class Pipeline(Module):
         if device is not None:
             self._stages = flow.Stages(self.stages, (device,) * len(self.stages), Slots())
         return self
+
+    def _paths_read(self) -> Iterator[Path]:
+        yield from super()._paths_read()
+        yield from [("microbatches",), ("schedule",), ("recompute",), ("_stages",)]
 
     def _check_settings(self) -> int:
         if self.schedule not in SCHEDULES:

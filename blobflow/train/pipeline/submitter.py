@@ -119,7 +119,7 @@ class Submitter:
 
     def takes(self, device: Device, task: Task, graph: Any) -> bool:
         recorder = self._thread.recorder
-        if recorder is not self._recorder and recorder.taking:
+        if recorder not in (None, self._recorder) and recorder.taking:
             return False  # a step that is captured inside a stage: its replay will come here
         sequel = None
         if self.draws is not None and task.rng_key is not None:

@@ -1,0 +1,111 @@
+"""Has the interpreter report the functions and instructions that this thread runs.
+
+Debuggers and coverage tools go on working meanwhile.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any, Literal, Protocol
+
+Event = Literal["call", "line", "return", "exception", "opcode"]
+
+
+class Listener(Protocol):
+    def enters(self, frame: FrameType) -> bool: ...
+
+    def executes(self, frame: FrameType, offset: int) -> None: ...
+
+
+if sys.version_info >= (3, 12):
+    _monitoring = sys.monitoring
+    _events = _monitoring.events
+    _STARTS = (_events.PY_START, _events.PY_RESUME, _events.PY_THROW)
+    _lock = threading.Lock()
+    _listeners: dict[int, Listener] = {}  # by thread; monitoring is for the whole process
+    _watched: dict[int, CodeType] = {}
+    _tool: int | None = None
+
+    @contextmanager
+    def installed(listener: Listener) -> Iterator[Callable[[], bool]]:
+        """Gives a function that tells whether the listener is still being called."""
+        thread = threading.get_ident()
+        try:
+            with _lock:
+                if not _listeners:
+                    _start()
+                _listeners[thread] = listener
+            yield lambda: _tool is not None
+        finally:
+            with _lock:
+                _listeners.pop(thread, None)
+                if not _listeners:
+                    _stop()
+
+    def _start() -> None:
+        global _tool
+        # The numbers that are not reserved for debuggers, coverage, profilers and optimizers.
+        _tool = next((tool for tool in (4, 3) if _monitoring.get_tool(tool) is None), None)
+        if _tool is not None:
+            _monitoring.use_tool_id(_tool, "blobflow")
+            for event in _STARTS:
+                _monitoring.register_callback(_tool, event, _on_start)
+            _monitoring.register_callback(_tool, _events.INSTRUCTION, _on_instruction)
+            _monitoring.set_events(_tool, sum(_STARTS))
+
+    def _stop() -> None:
+        global _tool
+        if _tool is not None:
+            _monitoring.set_events(_tool, 0)
+            while _watched:
+                _monitoring.set_local_events(_tool, _watched.popitem()[1], 0)
+            _monitoring.free_tool_id(_tool)
+        _tool = None
+
+    def _on_start(code: CodeType, *details: object) -> None:
+        listener = _listeners.get(threading.get_ident())
+        if listener is not None and listener.enters(sys._getframe(1)) and id(code) not in _watched:
+            assert _tool is not None
+            _monitoring.set_local_events(_tool, code, _events.INSTRUCTION)
+            _watched[id(code)] = code
+
+    def _on_instruction(code: CodeType, offset: int) -> None:
+        if (listener := _listeners.get(threading.get_ident())) is not None:
+            listener.executes(sys._getframe(1), offset)
+
+else:
+
+    @contextmanager
+    def installed(listener: Listener) -> Iterator[Callable[[], bool]]:
+        """Gives a function that tells whether the listener is still being called."""
+        previous = sys.gettrace()
+
+        def on_call(frame: FrameType, event: Event, argument: object) -> Any:
+            theirs = None
+            if previous is not None:
+                theirs = previous(frame, event, argument)
+                sys.settrace(on_call)  # one that is written in C puts itself back
+            if not listener.enters(frame):
+                return theirs
+            frame.f_trace_opcodes, frame.f_trace_lines = True, theirs is not None
+
+            def in_frame(frame: FrameType, event: Event, argument: object) -> Any:
+                nonlocal theirs
+                if event == "opcode":
+                    listener.executes(frame, frame.f_lasti)
+                elif theirs is not None:
+                    theirs = theirs(frame, event, argument) or theirs
+                return in_frame
+
+            return in_frame
+
+        sys.settrace(on_call)
+        try:
+            yield lambda: sys.gettrace() is on_call
+        finally:
+            if sys.gettrace() is on_call:  # or a breakpoint has started a debugger
+                sys.settrace(previous)

@@ -1,2 +1,0 @@
-cpdef object mapped(tree, change)
-cpdef object describe(tree, list leaves)
