@@ -16,7 +16,7 @@ from ..devices.storage import next_serial
 from ..scheduler import waiting
 from ..scheduler.errors import DeviceUnavailableError
 from ..scheduler.origins import locate
-from ..scheduler.passes import InPass, Phase
+from ..scheduler.passes import InBackward, InPass, Phase
 from ..scheduler.record import Record
 from ..scheduler.terms import READ
 from .device_names import DeviceNames
@@ -202,7 +202,9 @@ class _Builder:
 def _place(layer: str | InPass) -> _Place:
     if isinstance(layer, InPass):
         return _Place(str(layer.layer), *layer[1:], direction_of(layer.phase))
-    return _Place(layer, None, None, None, None)
+    if isinstance(layer, InBackward):
+        return _Place(str(layer), None, None, None, "backward")
+    return _Place(layer, None, None, None, "forward" if layer else None)
 
 
 def _core_times(record: Record) -> tuple[float, float]:

@@ -1,8 +1,14 @@
-"""How a pipeline marks its tasks for a trace."""
+"""How a pipeline and a backward pass mark their tasks for a trace."""
 
 from typing import Literal, NamedTuple
 
 Phase = Literal["receive", "forward", "recompute", "backward", "weights"]
+
+
+class InBackward(str):
+    """The layer of a task that `backward` submits."""
+
+    __slots__ = ()
 
 
 class InPass(NamedTuple):

@@ -196,10 +196,34 @@ def test_the_tasks_of_a_training_step_know_their_layers(fresh, wrap):
         ("sgd update", ""),
     ]:
         assert found.count(expected) == 2
+    directions = {(task.name, task.direction) for task in run.tasks}
+    assert {name for name, direction in directions if direction == "forward"} == {
+        "linear+relu",
+        "linear",
+    }
+    assert {("linear data gradient", "backward"), ("sgd update", None)} <= directions
+    assert all(type(task.layer) is str for task in run.tasks)
     assert all(task.source.startswith(__file__) for task in run.tasks)
     assert_times_follow_dependencies(run, 1e-4)
     values = [loss.item() for loss in losses]
     assert values == sorted(set(values), reverse=True)
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, bf.capture], ids=["eager", "replayed"])
+def test_backward_tasks_are_known_outside_modules_too(fresh, wrap):
+    weight = bf.tensor([1.0, 2.0], fresh, requires_grad=True)
+
+    @wrap
+    def step(x):
+        weight.grad = None
+        (weight * x).sum().backward()
+
+    x = bf.ones(2, device=fresh)
+    for _ in range(2):
+        step(x)
+    with collecting() as collector:
+        step(x)
+    assert {task.direction for task in collector.run().tasks} == {None, "backward"}
 
 
 def test_a_put_off_op_keeps_its_own_line(dev):

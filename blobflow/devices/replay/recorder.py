@@ -110,7 +110,8 @@ class Recorder:
         random = task.rng_key is not None
         # A graph freezes a kernel's arguments, and so a random key, unless it knows where to look.
         replayable = task.replayable and (not random or hasattr(task.fn, "follows_live_rng"))
-        settings = (task.priority, task.role, int(random), replayable, task.layer or "")
+        layer = "" if task.layer is None else task.layer  # an empty one may be InBackward
+        settings = (task.priority, task.role, int(random), replayable, layer)
         step = Step(device, task.fn, task.name, task.origin, task.accesses, *settings)
         self.on_step(step)
         with self._lock:

@@ -27,6 +27,7 @@ cdef long long _nodes_made
 cpdef object source_of(TensorState x)
 cdef Edge _edge_to(TensorState x)
 cdef Node _new_node(name, list inputs, backward, list saved)
+cdef int _enter_layer(ThreadState thread, layer) except -1
 cpdef set checked_graph(Node root)
 @cython.locals(grad=TensorState)
 cdef dict _walk(root, seed, bint retain_graph, list followers)

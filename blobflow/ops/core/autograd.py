@@ -12,8 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...devices.storage import Storage
+from ...devices.tracing import sinks
 from ...scheduler.errors import UsageError
 from ...scheduler.origins import locate, user_origin
+from ...scheduler.passes import InBackward
 from ...scheduler.threads import ThreadState, this_thread
 from ..dtypes import FLOATS
 from . import assignment, gradients, raw
@@ -160,7 +162,7 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
     layer, token = thread.layer, tracking.set(False)
     try:
         leaves = _walk(source, seed, retain_graph, followers)
-        thread.layer = layer
+        _enter_layer(thread, layer)
         for follow in followers:
             follow(0, leaves)
         _deliver(leaves, taken)
@@ -173,6 +175,11 @@ def leaf_gradients(root: Tensor, seed: Tensor) -> Leaves:
     """What `backward` would add to the leaves. For an op whose gradient is a walk of its own."""
     source = source_of(root)
     return {} if source is None else _walk(source, seed, False, [])
+
+
+def _enter_layer(thread: ThreadState, layer: object) -> int:
+    thread.layer = InBackward(layer) if sinks or thread.recorder is not None else layer
+    return 0
 
 
 def checked_graph(root: Node) -> set[Node]:
@@ -201,7 +208,7 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool, followers: list
     thread: ThreadState = this_thread()
     while heap:
         node = heapq.heappop(heap)[1]
-        thread.layer = node.layer
+        _enter_layer(thread, node.layer)
         if node.on_backward is not None:
             node.on_backward()
         results = node.backward(pending.pop(node), node.needs, *node.saved or ())
