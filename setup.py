@@ -36,6 +36,11 @@ cores = os.cpu_count()
 built = f"build/lib.{sysconfig.get_platform()}-{sys.implementation.cache_tag}"
 
 if __name__ == "__main__":  # Cython's worker processes may import this file
+    # Python would go on importing the old build of a module that is no longer compiled.
+    compiled = {source.with_suffix("") for source in sources}
+    for library in package.rglob("*.so"):
+        if library.with_name(library.name.partition(".")[0]) not in compiled:
+            library.unlink()
     modules = list(map(extension, sources))
     setup(
         ext_modules=cythonize(modules, build_dir="build", language_level=3, nthreads=cores),

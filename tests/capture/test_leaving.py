@@ -164,3 +164,13 @@ def test_overlapping_views_that_are_changed(dev):
         return [step(u[i : i + 3], u[i + 1 : i + 4]).tolist() for i in range(5)], u.tolist()
 
     assert run(bf.capture) == run(lambda fn: fn)
+
+
+def test_views_that_come_to_overlap_in_a_later_call(dev):
+    def run(wrap):
+        step = wrap(lambda a, b: (a.add_(b), b * 2)[1])
+        u, other = bf.arange(9, device=dev), bf.arange(3, device=dev)
+        results = [step(other if i < 4 else u[:3], u[1:4]).tolist() for i in range(8)]
+        return results, u.tolist()
+
+    assert run(bf.capture) == run(lambda fn: fn)

@@ -30,6 +30,25 @@ def test_the_defaults_reach_97_percent_on_the_digits(capsys):
     assert float(re.search(r"test accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) >= 97
 
 
+@pytest.mark.filterwarnings("error:the captured step")
+@pytest.mark.parametrize("flags", [["--augment"], ["--stages", "2"]])
+def test_a_folder_of_real_images_is_trained_by_replays(kind, flags, tmp_path, monkeypatch, capsys):
+    digits = pytest.importorskip("sklearn.datasets").load_digits()
+    image = pytest.importorskip("PIL.Image")
+    for index, (pixels, label) in enumerate(zip(digits.images[:600], digits.target, strict=False)):
+        path = tmp_path / ("train" if index % 5 else "test") / str(label) / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.fromarray((pixels * 15).astype("uint8")).resize((16, 16)).save(path)
+    steps, capture = [], bf.capture
+    monkeypatch.setattr(bf, "capture", lambda fn: steps.append(capture(fn)) or steps[-1])
+    device = "cuda:0" if kind == "cuda" else kind
+    settings = ["--device", device, "--epochs", "4", "--batch-size", "32", *flags]
+    assert main(["train", "--data", str(tmp_path), *settings]) == 0
+    assert float(re.search(r"test accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) >= 70
+    stats = steps[0].stats()
+    assert (stats["replays"], stats["live_tasks"]) == (4 * 15 - 2, 0)
+
+
 @pytest.mark.parametrize(("model", "name"), [("mlp", "cpu"), ("cnn", "cpu"), ("cnn", "sim")])
 def test_learns_from_idx_files(train_bands, capsys, model, name):
     assert main([*train_bands, "--model", model, "--device", name]) == 0

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -125,7 +125,9 @@ class Recorder:
             for used, mode in accesses.items()
         )
 
-    def release(self) -> None:
+    def release(
+        self, around: Callable[[Step], AbstractContextManager[object]] = nullcontext
+    ) -> None:
         """Submit the held tasks as they would have been without a recorder, and take no more."""
         with self.submitting():
             self.taking = False
@@ -136,10 +138,11 @@ class Recorder:
             self._forget()  # so that each Blob's memory goes back after its last task
             while queue:
                 step, owners = queue.popleft()
-                if step in tasks:
-                    step.device._submit(tasks.pop(step))
-                else:
-                    step.submit(owners)
+                with around(step):
+                    if step in tasks:
+                        step.device._submit(tasks.pop(step))
+                    else:
+                        step.submit(owners)
 
     @contextmanager
     def replaced(self) -> Iterator[None]:

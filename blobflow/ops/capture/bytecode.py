@@ -72,6 +72,7 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
+@lru_cache(maxsize=4096)
 def assigned_outside(code: CodeType) -> set[str]:
     """The `nonlocal` and `global` variables that it assigns."""
     return {

@@ -6,6 +6,7 @@ check has found it in its parent, and its class is checked first. A new object a
 passes only if it is the same in all that the step read. No Python runs meanwhile.
 """
 
+cimport cython
 from cpython.dict cimport PyDict_GetItem, PyDict_Next
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
@@ -141,6 +142,7 @@ cdef struct Check:
     PyObject* key
     PyObject** expected
     uint64_t number
+    Check* inner  # for VERSION. They lie apart, so that the others fill the cache lines
 
 
 class _Python:
@@ -193,6 +195,7 @@ def are_same(found, expected):
     return found is expected or (is_value(expected) and _equal(found, expected))
 
 
+@cython.final
 cdef class Guards:
     """`slots` are (kind, subject, key, values), parents first. `kept` objects are held."""
 
@@ -205,9 +208,9 @@ cdef class Guards:
     def __init__(self, list slots, list kept):
         cdef Check* check
         cdef Py_ssize_t used = 0
-        self.kept, self.values, self.positions = kept, set(), _grouped(slots)
-        self.count = len(self.positions)
-        self.checks = <Check*>PyMem_Calloc(self.count + 1, sizeof(Check))
+        self.kept, self.values = kept, set()
+        self.count, self.positions = _grouped(slots)
+        self.checks = <Check*>PyMem_Calloc(len(self.positions) + 1, sizeof(Check))
         self.expected = <PyObject**>PyMem_Calloc(
             sum([len(slot[3]) for slot in slots]) + 1, sizeof(PyObject*)
         )
@@ -216,8 +219,10 @@ cdef class Guards:
         for index, position in enumerate(self.positions):
             check = &self.checks[<Py_ssize_t>index]
             if type(position) is tuple:
-                check.kind, check.count = VERSION, position[1]
-                check.subject = <PyObject*>slots[position[0]][1]
+                subject, start, check.count = position
+                check.kind, check.subject = VERSION, <PyObject*>subject
+                check.inner = self.checks + self.count + <Py_ssize_t>start
+                self.positions[index] = None
                 continue
             kind, subject, key, values = slots[position]
             check.kind, check.subject, check.key = kind, <PyObject*>subject, <PyObject*>key
@@ -250,35 +255,37 @@ cdef class Guards:
         return -1 if failed < 0 else self.positions[failed]
 
     cdef Py_ssize_t _first_failure(self) except -2:
-        cdef Py_ssize_t at = 0, inner
+        cdef Py_ssize_t at, inner
         cdef Check* check
         cdef uint64_t version
-        while at < self.count:
+        for at in range(self.count):
             check = &self.checks[at]
             if check.kind != VERSION:
                 if not self._holds(check):
                     return at
-                at += 1
                 continue
             version = version_of(check.subject)
             if version == 0 or version != check.number:
-                for inner in range(at + 1, at + 1 + check.count):
-                    if not self._holds(&self.checks[inner]):
-                        return inner
+                for inner in range(check.count):
+                    if not self._holds(check.inner + inner):
+                        return check.inner + inner - self.checks
                 check.number = version if watch(check.subject) else 0
-            at += 1 + check.count
         return -1
 
     cdef inline bint _holds(self, Check* check) except -1:
         cdef PyObject* subject = check.subject
-        cdef PyObject* found
-        cdef bint is_same
         if check.kind == OBJECT:
             return type_of(subject) == check.expected[0] and (
                 check.expected[1] == <PyObject*>None or dict_of(subject) == check.expected[1]
             )
         if check.kind == TENSOR:
             return _tensor_state(subject) == check.number
+        return self._holds_otherwise(check)
+
+    cdef bint _holds_otherwise(self, Check* check) except -1:
+        cdef PyObject* subject = check.subject
+        cdef PyObject* found
+        cdef bint is_same
         if check.kind == ITEM:
             return self._is(PyDict_GetItem(<object>subject, <object>check.key), check.expected[0])
         if check.kind == BLOB:
@@ -313,10 +320,13 @@ cdef class Guards:
         )
 
 
-cdef list _grouped(list slots):
-    """Positions of slots. Those of a dict stand together, after (the first's, their number)."""
+cdef tuple _grouped(list slots):
+    """The number of outer checks; and their slots' positions, followed by the inner ones'.
+
+    A dict has one outer check: the dict, and the start and length of its inner ones.
+    """
     cdef dict groups = {}
-    cdef list order = [], positions = []
+    cdef list order = [], outer = [], inner = []
     for position, slot in enumerate(slots):
         if slot[0] < ITEM:
             order.append(position)
@@ -325,8 +335,12 @@ cdef list _grouped(list slots):
         else:
             order.append(groups.setdefault(id(slot[1]), [position]))
     for entry in order:
-        positions += [(entry[0], len(entry)), *entry] if type(entry) is list else [entry]
-    return positions
+        if type(entry) is list:
+            outer.append((slots[entry[0]][1], len(inner), len(entry)))
+            inner += entry
+        else:
+            outer.append(entry)
+    return len(outer), outer + inner
 
 
 cdef inline uint64_t _tensor_state(PyObject* x) noexcept:

@@ -12,7 +12,7 @@ cdef class State:
 
 
 cdef class Proof:
-    cdef list requirements, effects, read_leaves, read_stamps, pinned
+    cdef list requirements, subjects, effects, read_leaves, read_stamps, pinned
     cdef public list states, makers, cleared, given, new_blobs, targets, with_history
     cdef public Py_ssize_t result, hits
     cdef public object history, summary

@@ -39,7 +39,9 @@ class State:
 class Proof:
     def __init__(self, state: State, assumptions: Assumptions) -> None:
         self.states = [state]
-        self.requirements, self.effects = assumptions.requirements, assumptions.effects
+        self.requirements = [holds for holds, _ in assumptions.requirements]
+        self.subjects = [subject for _, subject in assumptions.requirements]
+        self.effects = assumptions.effects
         uses = [use for use in assumptions.gradients.values() if use.leaf() is not None]
         self.read_leaves: list[Any] = [use.leaf for use in uses if use.found is not None]
         self.read_stamps = [use.found for use in uses if use.found is not None]
@@ -75,9 +77,9 @@ class Proof:
         for state in self.states:
             if (place := state.change()) is not None:
                 return place
-        for holds, subject in self.requirements:
+        for holds in self.requirements:
             if not holds():
-                return subject
+                return self.subjects[self.requirements.index(holds)]
         if (
             self.read_leaves
             and gradients.first_other_gradient(self.read_leaves, self.read_stamps) >= 0

@@ -19,7 +19,6 @@ from ...devices.put_off import submit_all_put_off
 from ...devices.replay.recorder import Recorder, Step
 from ...devices.replay.renaming import Function
 from ...devices.storage import Storage, next_serial
-from ...scheduler.errors import CaptureError
 from ...scheduler.origins import locate
 from ...scheduler.terms import READ
 from ..core import autograd, raw
@@ -103,13 +102,15 @@ class PythonCall:
             with Recorder(not self.is_first, self._on_step) as recorder:
                 self._call(recorder)
                 with recorder.submitting():
+                    if self._stand_ins.would_diverge(recorder.accesses):
+                        self.setup.keeps_views, self._before = True, None
+                        recorder.release(self._stand_ins.in_step)
                     proof = self._try_to_prove(recorder)
                     start = None if proof is None else proof.start(self.arguments)
                     self._submit(recorder, proof)
         finally:
-            self._stand_ins.put_back()
             written = {each.serial for each, version in versions.items() if each.version != version}
-            self._stand_ins.write_back(written)
+            self._stand_ins.put_back(written)
         if proof is not None:
             return proof.finish(self._blobs, self.arguments, start)
         self._learn_of_views(written)
@@ -230,7 +231,6 @@ class PythonCall:
             outline = [] if proof is None else self._template.outline
             self.summary = comparison.summarize(recorder, self._given, outline)
             return
-        self._check_stand_ins(recorder)
         if (
             not recorder.taking
             or recorder.tasks
@@ -264,21 +264,6 @@ class PythonCall:
         if leaked() and gc.collect() is not None and (kept := leaked()):
             self.reason = f"it leaves {kept[0].label()} in an object that it was told is constant"
             self._in_tasks.clear()
-
-    def _check_stand_ins(self, recorder: Recorder) -> None:
-        """A copy of memory that the step changes, and also reaches in another way, is wrong."""
-        by_original: dict[Storage, list[Storage]] = {}
-        for copy in self._stand_ins.copies.values():
-            original = self._stand_ins.originals[id(copy.blob)].blob.storage
-            by_original.setdefault(original, [original]).append(copy.blob.storage)
-        for storages in by_original.values():
-            modes = [recorder.accesses[each] for each in storages if each in recorder.accesses]
-            if len(modes) > 1 and any(mode != READ for mode in modes):
-                self.setup.keeps_views = True
-                raise CaptureError(
-                    f"the captured step {self.setup.name!r} changes memory that it reaches both as "
-                    "an argument and in another way. Pass it once, or a clone()."
-                )
 
     def _use_recording(self, recorder: Recorder, proof: Proof | None, leaves: list[Tensor]) -> bool:
         cache = self.cache

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import gc
 import weakref
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
 
-from ...devices.blob import Blob
+from ...devices.replay.recorder import Step
+from ...devices.storage import Storage
+from ...scheduler.task import Resource
+from ...scheduler.terms import READ
 from ..core import raw
 from ..core.tensor import Tensor
 from . import trees, views
-from .arguments import Arguments, fills_memory
+from .arguments import Arguments, fills_memory, memory_of
 from .trees import Array
 
 
@@ -20,63 +25,83 @@ class StandIns:
     def __init__(self, real: Arguments, spared: Container[int] | None) -> None:
         """Views of the Blobs with `spared` serial numbers stay as they are; with None, all."""
         self.real = self.passed = real
-        self.originals: dict[int, Tensor] = {}  # by the id of the stand-in's Blob
-        self.copies: dict[int, Tensor] = {}  # by the id of the original
-        for leaf in () if spared is None else real.leaves:
-            is_view = isinstance(leaf, Tensor) and not fills_memory(leaf)
-            if is_view and leaf.blob.storage.serial not in spared and id(leaf) not in self.copies:  # type: ignore[union-attr, operator]
-                self.copies[id(leaf)] = copy = views.stand_in(leaf)  # type: ignore[arg-type]
-                self.originals[id(copy.blob)] = leaf  # type: ignore[assignment]
-        if self.copies:
-            args, kwargs = self._replaced(real, lambda leaf: self.copies.get(id(leaf), leaf))
-            self.passed = Arguments(args, kwargs, real.is_method)
+        self._originals: dict[Resource, Tensor] = {}  # by the stand-in's memory
+        self._copies: dict[int, Tensor] = {}  # by the id of the original
+        self._is_written_back = False
+        for leaf in real.leaves:
+            if spared is None or not isinstance(leaf, Tensor) or fills_memory(leaf):
+                continue
+            if leaf.blob.storage.serial not in spared and id(leaf) not in self._copies:
+                self._copies[id(leaf)] = copy = views.stand_in(leaf)
+                self._originals[copy.blob.storage] = leaf
+        if self._copies:
+            self.passed = _replaced(real, lambda leaf: self._copies.get(id(leaf), leaf))
 
-    def put_back(self) -> None:
-        if self.copies:
-            self._replaced(self.passed, self._original)
+    def would_diverge(self, accesses: Mapping[Resource, int]) -> bool:
+        """Whether tasks change memory that they reach through a copy and in another way."""
+        ways: dict[Storage, set[Resource]] = defaultdict(set)
+        for copy, original in self._originals.items():
+            ways[original.blob.storage] |= {copy, original.blob.storage} & accesses.keys()
+        return any(
+            len(used) > 1 and any(accesses[each] != READ for each in used) for used in ways.values()
+        )
 
-    def without_copies(self, result: object) -> object:
-        return trees.replaced(result, self._original) if self.copies else result
+    @contextmanager
+    def in_step(self, step: Step) -> Iterator[None]:
+        """Around a task's submission, so that the copies that it uses act as the views would."""
+        self._is_written_back = True
+        used = [
+            (self._originals[s], mode) for s, mode in step.accesses.items() if s in self._originals
+        ]
+        for original, _ in used:
+            views.refresh(self._copies[id(original)], original)
+        yield
+        for original, mode in used:
+            if mode != READ:
+                raw.copy_into(original, self._copies[id(original)])
 
-    def write_back(self, written: Container[int]) -> None:
-        """For the stand-ins whose Blobs have these serial numbers."""
-        for copy in self.copies.values():
-            original = self.originals[id(copy.blob)]
-            if copy.blob.storage.serial in written:
+    def put_back(self, written: Container[int]) -> None:
+        """After the call, which has changed the Blobs with these serial numbers."""
+        if self._copies:
+            _replaced(self.passed, self._original)
+        for original in self._originals.values():
+            copy = self._copies[id(original)]
+            if copy.blob.storage.serial in written and not self._is_written_back:
                 raw.copy_into(original, copy)
             original._trainable, original._grad = copy._trainable, copy._grad
             if copy._node is not None:
                 original._node = copy._node
+
+    def without_copies(self, result: object) -> object:
+        return trees.replaced(result, self._original) if self._copies else result
 
     def dissolve(self) -> bool:
         """Turns Tensors over the copies that the step has kept into views of the originals.
 
         Returns whether there were any. To find them is slow.
         """
-        blobs = [weakref.ref(copy.blob) for copy in self.copies.values()]
+        blobs = [weakref.ref(copy.blob) for copy in self._copies.values()]
         self.passed = self.real
-        self.copies.clear()
+        self._copies.clear()
         kept = [blob for reference in blobs if (blob := reference()) is not None]
         for x in gc.get_referrers(*kept) if kept else ():
-            if isinstance(x, Tensor) and id(x.blob) in self.originals:
-                original = self.originals[id(x.blob)]
+            if isinstance(x, Tensor) and x.blob.storage in self._originals:
+                original = self._originals[x.blob.storage]
                 x._point_at(original.blob, views.translated(x._layout, original._layout))
         return bool(kept)
 
     def _original(self, leaf: Array) -> Array:
-        if isinstance(leaf, Blob) or id(leaf.blob) not in self.originals:
+        original = self._originals.get(memory_of(leaf).storage)
+        if original is None or not isinstance(leaf, Tensor):
             return leaf
-        original = self.originals[id(leaf.blob)]
-        if leaf is self.copies[id(original)]:
+        if leaf is self._copies[id(original)]:
             return original
         if leaf.requires_grad:
             return leaf
         return raw.view(original, views.translated(leaf._layout, original._layout))
 
-    @staticmethod
-    def _replaced(
-        arguments: Arguments, change: trees.Change
-    ) -> tuple[tuple[object, ...], dict[str, object]]:
-        own = int(arguments.is_method)
-        args, kwargs = trees.replaced((arguments.args[own:], dict(arguments.kwargs)), change)
-        return arguments.args[:own] + args, kwargs
+
+def _replaced(arguments: Arguments, change: trees.Change) -> Arguments:
+    own = int(arguments.is_method)
+    args, kwargs = trees.replaced((arguments.args[own:], dict(arguments.kwargs)), change)
+    return Arguments(arguments.args[:own] + args, kwargs, arguments.is_method)

@@ -39,6 +39,7 @@ class Stats(TypedDict):
     reason: str | None
     kept_recordings: int
     tasks: int
+    live_tasks: int
     temporary_bytes: int
     planned_bytes: int
 
@@ -137,6 +138,7 @@ class CapturedStep(Generic[P, R]):
                 "reason": self._reasons.latest(self._calls),
                 "kept_recordings": len(kept),
                 "tasks": sum(recording.task_count for recording in kept),
+                "live_tasks": sum(len(built.live) for built in self._cache.recordings),
                 "temporary_bytes": sum(recording.temporary_bytes for recording in kept),
                 "planned_bytes": sum(a.nbytes for recording in kept for a in recording.arenas),
             }

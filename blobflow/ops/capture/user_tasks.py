@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import itertools
 import types
 from collections.abc import Container, Iterator
 
@@ -36,10 +35,16 @@ def note_variables(step: Step, reads: Reads) -> None:
         for name in {*function.__code__.co_freevars} - shared:
             add(cells, name, use)
         reads.namespaces[id(function.__globals__)] = function.__globals__
-        for code in nested_code(function.__code__):
-            for each in itertools.chain(*uses_by_offset(code).values()):
-                if isinstance(each, Chain) and each.scope == "global" and each.name not in shared:
-                    reads.note(function.__globals__, Item(each.name), use)
+        for name in _globals_of(function.__code__) - shared:
+            reads.note(function.__globals__, Item(name), use)
+
+
+@functools.lru_cache(maxsize=4096)
+def _globals_of(code: types.CodeType) -> set[str]:
+    uses = (
+        use for inner in nested_code(code) for at in uses_by_offset(inner).values() for use in at
+    )
+    return {use.name for use in uses if isinstance(use, Chain) and use.scope == "global"}
 
 
 def held_storages(step: Step, existing: Container[int]) -> set[Storage]:
@@ -102,6 +107,7 @@ def _variables(function: types.FunctionType, step: Step, existing: Container[int
     return values
 
 
+@functools.lru_cache(maxsize=4096)
 def _may_store(code: types.CodeType, name: str, assigns: bool) -> bool:
     """Whether the code stores anything, and has other uses for a variable than to get its array."""
     for inner in nested_code(code):

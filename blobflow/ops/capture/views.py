@@ -37,8 +37,12 @@ def stand_in(x: Tensor) -> Tensor:
         return raw.copy_into(raw.new_like(x), x, "copy input")
     size = 1 + sum((n - 1) * step for n, step in zip(layout.shape, layout.strides, strict=True))
     copy = raw.over(x.device._new_blob((size,), x.dtype), layout)
-    raw.copy_into(_distinct(copy), _distinct(x), "copy input")
+    refresh(copy, x)
     return copy
+
+
+def refresh(copy: Tensor, x: Tensor) -> None:
+    raw.copy_into(_distinct(copy), _distinct(x), "copy input")
 
 
 def translated(view: Layout, original: Layout) -> Layout:
