@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import copy
 import dataclasses
 import enum
 import functools
@@ -441,3 +442,19 @@ def test_another_tracer_goes_on_working():
     finally:
         sys.settrace(previous)
     assert events == ["call", "line", "return"] * 2
+
+
+def test_a_copy_of_its_owner_gets_a_step_of_its_own():
+    class Model(layers.Module):
+        def __init__(self):
+            self.scale = layers.Parameter(bf.ones(1))
+            self.predict = bf.capture(self.forward)
+
+        def forward(self, x):
+            return x * self.scale
+
+    model = Model()
+    assert [model.predict(bf.ones(1)).item() for _ in range(3)] == [1] * 3
+    twin = copy.deepcopy(model)
+    twin.scale.data.mul_(2)
+    assert (twin.predict(bf.ones(1)).item(), model.predict(bf.ones(1)).item()) == (2, 1)

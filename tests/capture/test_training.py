@@ -197,6 +197,25 @@ def test_settings_that_the_step_sets_or_reads_stay_right(dev):
     assert run(bf.capture) == run(lambda fn: fn)
 
 
+def test_a_step_that_adds_to_the_last_gradients_and_then_replaces_them(exact):
+    def run(wrap):
+        t = Trainer(exact, lambda fn: fn)
+
+        @wrap
+        def step(x, y):
+            x = x.clone().requires_grad_()
+            t.add_gradient(x, y)
+            norms = [p.grad.abs().sum() for p in t.model.parameters()]
+            return t.whole_step((x + 0.1 * x.grad.sign()).detach(), y) + sum(norms)
+
+        t.results += [step(*t.batch()) for _ in range(10)]
+        return step, t.bits()
+
+    step, bits = run(bf.capture)
+    assert bits == run(lambda fn: fn)[1]
+    assert step.stats()["replays"] >= 6 and step.stats()["recordings"] == 1
+
+
 def test_a_model_that_moves_after_capture_is_followed(dev):
     layer = layers.Linear(1, 1, bias=False).to(dev)
     predict = bf.capture(lambda x: layer(x.to(layer.weight.dtype)))

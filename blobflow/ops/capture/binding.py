@@ -26,8 +26,7 @@ class Binding:
     def suits(self, leaves: Leaves) -> bool:
         """A copy will not do for memory that the step changes and reaches in two ways."""
         for source in self.sources:
-            storage = memory_of(leaves[source]).storage if type(source) is int else source.storage
-            if storage in self.writes:
+            if type(source) is int and memory_of(leaves[source]).storage in self.writes:
                 return False
         for index, _ in self.changed:
             storages = [memory_of(leaf).storage for leaf in leaves]

@@ -65,11 +65,13 @@ class Built:
         }
         self.found = {storages[at] for at in self.fixed}
         self.inputs = [twins[at] for at in ports]
+        self.own = set(gradients)
 
         names = self._names(signature)
         steps = [
             _own(step, at, at in live, names, watch) for at, step in enumerate(signature.steps)
         ]
+        _follow_inputs(steps, self.own, self.inputs)
         temporaries = {self.storages[at] for at in signature.having(Role.TEMPORARY)}
         used = {storage for step in steps for storage in step.accesses} - temporaries
         kept = [lease for storage, lease in leases.items() if storage in used]
@@ -101,9 +103,11 @@ class Built:
             return False
         storages, contents = signature.storages, signature.contents
         for at in self.ports:
-            if storages[at] in self.writes:
-                return False
-            if self.storages[at] in self.writes and storages[at] not in movable:
+            source = storages[at]
+            if source in self.own and source not in movable:  # a gradient that the step replaces
+                continue
+            is_copied_back = source in movable or source.orphaned
+            if source in self.writes or (self.storages[at] in self.writes and not is_copied_back):
                 return False
         return all(storages[at] is self.storages[at] for at in self.fixed) and all(
             contents[at] == own for at, own in self.contents.items()
@@ -118,7 +122,7 @@ class Built:
         changed = [
             (movable[storages[at]], port)
             for at, port in zip(self.ports, self.inputs, strict=True)
-            if port.storage in self.writes
+            if port.storage in self.writes and storages[at] in movable
         ]
         live = {}
         for at in self.live:
@@ -145,6 +149,15 @@ def live_tasks(signature: Signature, repeated: Collection[int], is_proved: bool)
         elif at not in repeated:
             live.add(at)
     return live
+
+
+def _follow_inputs(steps: list[Step], gradients: set[Storage], inputs: list[Blob]) -> None:
+    """An input may be copied from the last call's gradient, which must last until then."""
+    alike = {(blob.storage.geometry, blob.storage.queue): blob.storage for blob in inputs}
+    for step in steps:
+        for storage in gradients.intersection(step.accesses):
+            if (port := alike.get((storage.geometry, storage.queue))) is not None:
+                step.accesses.setdefault(port, READ)
 
 
 def _twin(lease: Lease) -> Blob:

@@ -87,7 +87,11 @@ class Cache:
             is_state = was_found or (was_made and (storage.is_weight or not is_replaced))
             if storage.orphaned or not is_state:
                 device = recorder.leases[storage].device
-                if not is_read or storage.is_weight or storage.space is not device._space:
+                if (
+                    not (is_read or storage.orphaned)
+                    or storage.is_weight
+                    or storage.space is not device._space
+                ):
                     return None
                 ports.append(at)
         return ports

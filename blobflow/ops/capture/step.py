@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import weakref
 from collections import deque
@@ -147,6 +148,14 @@ class CapturedStep(Generic[P, R]):
         """Forget all recordings, and free their memory."""
         with self._lock:
             self._start_over()
+
+    def __reduce__(self) -> str | tuple[object, ...]:
+        """A copy starts without recordings. A decorated function goes by its name, as others do."""
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        if functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), found) is self:
+            return name
+        return CapturedStep, (self._fn, self._check, self._limit, self._recompute, self._vouched)
 
     def _paths_read(self) -> Iterator[Path]:
         yield ("_fn",)
