@@ -56,6 +56,12 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def same_seed():
+    """No test's random numbers depend on the tests before it."""
+    bf.manual_seed(0)
+
+
 @pytest.fixture(params=KINDS)
 def kind(request):
     return request.param
@@ -87,7 +93,6 @@ def fresh(kind, make_device):
 def dev(kind):
     """The shared device of each kind: much quicker than a new one, for tests of values."""
     device = bf.device(kind)
-    device.seed(0)
-    bf.manual_seed(0)
+    device.seed(None)
     yield device
     device.sync()

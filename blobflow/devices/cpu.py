@@ -27,7 +27,7 @@ class CPU(Device):
         self,
         workers: int | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
         max_pending: int = MAX_PENDING,
         max_pending_bytes: int = MAX_PENDING_BYTES,
         check: bool = False,

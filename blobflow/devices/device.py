@@ -12,16 +12,14 @@ import numpy as np
 
 from ..scheduler import engine, lifecycle, waiting
 from ..scheduler.engine import make_ready, submit
-from ..scheduler.errors import CaptureError
 from ..scheduler.interpreter import plain_function_name
-from ..scheduler.origins import locate, user_origin
 from ..scheduler.pending import PendingTask, pending_on
 from ..scheduler.queue import Queue
 from ..scheduler.task import Task, bare_task, declare, equip_for_streams, new_task
 from ..scheduler.terms import OVERWRITE, READ, WRITE, Count, Mode
 from ..scheduler.threads import ThreadState, refuse_inside_task, this_thread
-from . import serial, transfers
-from .arguments import Name, Shape, as_count, as_dtype, as_name, as_seed, as_shape, is_switched_on
+from . import seeds, serial, transfers
+from .arguments import Name, Shape, as_count, as_dtype, as_name, as_shape, is_switched_on
 from .assumptions import forbid_replay
 from .blob import Blob, new_blob
 from .checking import seals
@@ -67,9 +65,10 @@ class Device:
         self._space: Any = None
         self._pool: Pool | None = None
         self._lanes: list[Any] = []
-        self._seed: int = as_seed(seed)
+        self._seed: int = 0
         self._seed_mask: int = 0  # tells apart the ranks of a job, which all give the same seed
         self._random_tasks: int = 0
+        seeds.seed_device(self, seed)
         # A device dropped without `close` finishes its work and then ends its threads.
         weakref.finalize(self, self._queue.retire).atexit = False
 
@@ -128,14 +127,13 @@ class Device:
         """A Blob with a snapshot of `array`."""
         return transfers.upload(self, array, as_name(name))
 
-    def seed(self, seed: Count) -> None:
-        """Restart the random numbers of the tasks submitted from now on."""
-        if this_thread().recorder is not None:
-            raise CaptureError(
-                f"{locate(user_origin())} seeds {self.name} inside a captured step, which a replay "
-                "would not do. Seed it outside."
-            )
-        self._seed, self._random_tasks = as_seed(seed), 0
+    def seed(self, seed: Count | None) -> None:
+        """Restart the random numbers of later tasks, from a seed that `bf.manual_seed` leaves.
+
+        With None the device follows `bf.manual_seed` again.
+        """
+        seeds.refuse_in_captured_step(f"seeds {self.name}")
+        seeds.seed_device(self, seed)
 
     def sync(self, timeout: float | None = None) -> None:
         """Wait for the tasks submitted so far, and raise for failures that nobody has seen."""

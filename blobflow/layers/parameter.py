@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..devices import seeds
 from ..devices.arguments import Shape, as_seed
 from ..ops.core import creation, raw
 from ..ops.core.tensor import Tensor
@@ -18,8 +19,9 @@ _generator = np.random.default_rng(0)
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the initial weights of layers made from now on. Random ops follow `device.seed`."""
+    """Seed all that has no seed of its own: initial weights, random ops and new Loaders."""
     global _generator
+    seeds.restart(seed)
     _generator = np.random.default_rng(as_seed(seed))
 
 

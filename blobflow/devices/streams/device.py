@@ -25,7 +25,7 @@ class StreamDevice(Device):
         name: str,
         driver: Driver,
         streams: int,
-        seed: int,
+        seed: int | None,
         max_pending: int,
         max_pending_bytes: int | None,
         check: bool,

@@ -41,7 +41,7 @@ class Simulated(StreamDevice):
         *,
         schedule: int = 0,
         memory: int | None = None,
-        seed: int = 0,
+        seed: int | None = None,
         max_pending: int = MAX_PENDING,
         max_pending_bytes: int | None = None,
         check: bool = False,
