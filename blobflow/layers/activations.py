@@ -88,7 +88,7 @@ class Softmax(Module):
         self.dim, self.algorithm = dim, algorithm
 
     def forward(self, input: Tensor) -> Tensor:
-        return ops.softmax(input, _dim(self.dim, input), algorithm=self.algorithm)
+        return ops.softmax(input, self.dim, algorithm=self.algorithm)
 
 
 class LogSoftmax(Module):
@@ -96,9 +96,4 @@ class LogSoftmax(Module):
         self.dim = dim
 
     def forward(self, input: Tensor) -> Tensor:
-        return ops.log_softmax(input, _dim(self.dim, input))
-
-
-def _dim(dim: int | None, input: Tensor) -> int:
-    """Without one, PyTorch's guess at the channels: first in a lone image, second in a batch."""
-    return dim if dim is not None else 0 if input.ndim in (0, 1, 3) else 1
+        return ops.log_softmax(input, self.dim)

@@ -81,8 +81,10 @@ class MultiheadAttention(Module):
         scores. `is_causal` states that `attn_mask` is the causal mask, which may then be left out.
         """
         batch, queries, keys = self._check(query, key, value, key_padding_mask, attn_mask)
-        if is_causal and (attn_mask is None or key_padding_mask is None):
-            attn_mask = None
+        if is_causal and attn_mask is not None:
+            # As in PyTorch, the hint replaces the mask only where that opens the fused path.
+            is_causal = key_padding_mask is None and not need_weights
+            attn_mask = None if is_causal else attn_mask
         mask = None if attn_mask is None else _additive(attn_mask)
         if mask is not None and mask.ndim == 3:
             mask = mask.reshape(batch, self.num_heads, queries, keys)

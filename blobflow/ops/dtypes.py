@@ -1,7 +1,8 @@
-"""The dtypes of Tensors, and NumPy's promotion rules extended to bfloat16."""
+"""The dtypes of Tensors, and PyTorch's rules for mixing them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -63,24 +64,34 @@ def widened(dtype: DType) -> DType:
     return float32 if dtype.itemsize == 2 and dtype in FLOATS else dtype
 
 
+def category(dtype: DType) -> int:
+    """Booleans are below integers, and integers below floats."""
+    return 2 if dtype in FLOATS else 0 if dtype == boolean else 1
+
+
 @cache
-def promote(*kinds: Any) -> DType:
-    """The result of mixing dtypes and Python scalars, which are named "bool", "int" or "float"."""
-    scalars = {"bool": False, "int": 0, "float": 0.0}
-    arrays = [kind for kind in kinds if not isinstance(kind, str)]
-    # bfloat16 promotes as float16 does, but neither of the two holds the other.
-    result = np.result_type(
-        *(float16 if is_bfloat16(kind) else kind for kind in arrays),
-        *(scalars[kind] for kind in kinds if isinstance(kind, str)),
-    )
-    if result == float16 and any(map(is_bfloat16, arrays)):
-        return float32 if float16 in arrays else load_bfloat16()
+def promote(*dtypes: DType) -> DType:
+    """The smallest dtype that holds all those of the highest category: an int widens no float."""
+    highest = max(map(category, dtypes))
+    rivals = {dtype for dtype in dtypes if category(dtype) == highest}
+    if len(rivals) == 1:
+        return rivals.pop()
+    result = np.result_type(*map(widened, rivals))  # neither 16-bit float holds the other
+    if category(result) != highest:
+        names = " and ".join(sorted(map(str, rivals)))
+        raise TypeError(f"no integer dtype holds {names}; convert one with to()")
     return result
+
+
+def result_type(*tiers: Iterable[DType]) -> DType:
+    """For operands in tiers of falling say. A later tier counts only with a higher category."""
+    # Of equal categories, `max` takes the first.
+    return max((promote(*dtypes) for dtypes in map(tuple, tiers) if dtypes), key=category)
 
 
 def as_float(dtype: DType) -> DType:
     """What a function such as `exp` gives for `dtype`."""
-    return dtype if dtype in FLOATS else np.result_type(dtype, float16)
+    return dtype if dtype in FLOATS else float32
 
 
 def require_float(op: str, **tensors: Any) -> None:

@@ -1,23 +1,10 @@
 """What the table of ops cannot show: dtypes, special values, new tensors and errors."""
 
-import operator
-
 import numpy as np
 import pytest
 
 import blobflow as bf
 from blobflow import ops
-
-DTYPES = ["bool", "uint8", "int32", "float16", "float32"]
-
-
-@pytest.mark.parametrize("op", [operator.add, operator.truediv, operator.lt])
-@pytest.mark.parametrize("left", DTYPES)
-def test_promotion_is_numpys(op, left, dev):
-    a = np.array([1, 2], left)
-    for b in (3, 0.5, np.array([2, 1], "int8"), np.array([2, 1], "float32")):
-        found = op(bf.tensor(a, dev), bf.tensor(b, dev) if isinstance(b, np.ndarray) else b)
-        np.testing.assert_allclose(found.numpy(), op(a, b), 1e-3, strict=True)
 
 
 @pytest.mark.parametrize("name", ["floor_divide", "remainder", "maximum", "minimum"])
@@ -35,6 +22,13 @@ def test_narrow_floats_keep_their_dtype_and_do_not_overflow_inside(dtype, dev):
     results = [x.norm(), x.std(correction=0), x.logsumexp(0)]
     assert [(y.dtype, y.item()) for y in results] == [(x.dtype, each) for each in (500, 50, 400)]
     assert (bf.full((), 0.1, dev, dtype) == 0.1).item()
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder"])
+def test_integers_divided_by_zero_fail_the_task(name, fresh):
+    x = bf.tensor([3, 0], fresh)
+    with pytest.raises(bf.TaskError, match="by zero"):
+        getattr(ops, name)(x, x).numpy()
 
 
 def test_fills_keep_the_dtype(dev):
@@ -60,6 +54,27 @@ def test_arange(bounds, dev):
     expected = np.arange(*bounds)
     expected = expected.astype("float32") if expected.dtype.kind == "f" else expected
     np.testing.assert_allclose(ops.arange(*bounds, device=dev).numpy(), expected, strict=True)
+
+
+def test_integer_ranges_drop_fractions_first(dev):
+    assert ops.arange(0.5, 5, 1.5, dtype="int64", device=dev).tolist() == [0, 1, 2, 3, 4]
+    assert ops.arange(0.5, 5, 1.5, dtype="int32", device=dev).tolist() == [0, 1, 2]
+    assert ops.linspace(-2.5, 4.7, 7, dtype="int64", device=dev).tolist() == list(range(-2, 5))
+
+
+def test_no_dimensions_mean_all_to_a_reduction(dev):
+    x = bf.tensor([[1.0, 2.0], [3.0, 6.0]], dev)
+    for name in ("sum", "mean", "amax", "amin", "var", "std", "logsumexp", "norm"):
+        assert getattr(x, name)(dim=()).tolist() == getattr(x, name)().item()
+        assert getattr(x, name)(dim=[], keepdim=True).shape == (1, 1)
+    assert x.any(()).shape == x.all(()).shape == x[None].squeeze(()).shape[1:] == (2, 2)
+
+
+def test_circular_padding_wraps_around_what_it_keeps(dev):
+    x = ops.arange(5, device=dev)
+    assert ops.pad(x, (-1, 2), "circular").tolist() == [1, 2, 3, 4, 1, 2]
+    assert ops.pad(x, (2, -1), "circular").tolist() == [2, 3, 0, 1, 2, 3]
+    assert ops.pad(x, (-1, -1), "circular").blob is not x.blob
 
 
 def test_new_tensors(dev):
@@ -100,6 +115,8 @@ def test_copies_never_share_memory(dev):
         (lambda x, i: x & x, TypeError, "float32"),
         (lambda x, i: x == [1, 2, 3], TypeError, "list"),
         (lambda x, i: i**-1, ValueError, "negative power -1"),
+        (lambda x, i: i // 0, ZeroDivisionError, "floor_divide"),
+        (lambda x, i: i.__imod__(0), ZeroDivisionError, "remainder"),
         (lambda x, i: x.clamp(), ValueError, "min, max"),
         (lambda x, i: x[:0].max(), ValueError, r"\(0, 3\)"),
         (lambda x, i: x.argmax(2), ValueError, "dimension 2"),
@@ -112,6 +129,8 @@ def test_copies_never_share_memory(dev):
         (lambda x, i: x.narrow(1, 2, 2), ValueError, "at most 1"),
         (lambda x, i: x.repeat(2), ValueError, "cannot repeat"),
         (lambda x, i: ops.pad(x, (3, 0), "reflect"), ValueError, "cannot pad"),
+        (lambda x, i: ops.pad(x, (-2, 2), "circular"), ValueError, "cannot pad"),
+        (lambda x, i: ops.arange(0, 5, 0.5, dtype="int64"), TypeError, "steps of 0.5"),
         (lambda x, i: ops.pad(x, (1,)), ValueError, "pairs"),
         (lambda x, i: x.gather(0, i), ValueError, r"\(2,\)"),
         (lambda x, i: ops.embedding(x, x), TypeError, "integers"),

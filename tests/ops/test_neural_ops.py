@@ -68,12 +68,28 @@ def test_squared_error_reference_case(dev):
     assert ops.squared_error(p[1], t[1]).tolist() == 10
 
 
-def test_the_loss_of_16_bit_input_is_float32(dev):
-    x = bf.full((1, 2), 300.0, dev, "float16")
-    assert ops.mse_loss(x, x * 0).item() == 90000
-    labels = bf.tensor([0], dev)
-    assert ops.cross_entropy(x, labels, label_smoothing=0.1).dtype == "float32"
-    assert ops.nll_loss(x, labels).dtype == "float32"
+@pytest.mark.parametrize(
+    ("precision", "expected"), [("float32", "bfloat16"), ("bfloat16", "float32")]
+)
+def test_the_loss_of_16_bit_input_is_float32_only_in_mixed_precision(precision, expected, dev):
+    x, labels = bf.full((1, 2), 0.5, dev, "bfloat16"), bf.tensor([0], dev)
+    with bf.precision(precision):
+        losses = [
+            ops.cross_entropy(x, labels),
+            ops.cross_entropy(x, labels, label_smoothing=0.1),
+            ops.cross_entropy(x, x),
+            ops.nll_loss(x, labels),
+            ops.mse_loss(x, x),
+            ops.l1_loss(x, x),
+            ops.binary_cross_entropy(x, x),
+            ops.binary_cross_entropy_with_logits(x, x),
+        ]
+    assert {str(loss.dtype) for loss in losses} == {expected}
+
+
+def test_a_16_bit_loss_does_not_overflow_on_the_way(dev):
+    x = bf.tensor([300.0, 0, 0, 0], dev, "float16")
+    assert ops.mse_loss(x, x * 0).item() == np.float16(22500)
 
 
 def test_binary_cross_entropy_of_large_logits(dev):

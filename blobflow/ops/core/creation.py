@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...devices import transfers
-from ...devices.arguments import as_shape, check_holds, check_values
+from ...devices.arguments import DType, as_shape, check_holds, check_values
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.registry import resolve
-from ..dtypes import boolean, float32, float64, int64, tensor_dtype
+from ..dtypes import FLOATS, boolean, float32, int64, promote, tensor_dtype
 from . import interop, movement, raw
 from .layout import packed
 from .tensor import Tensor
@@ -41,11 +41,28 @@ def tensor(
     array = np.asarray(data)
     found = tensor_dtype(array.dtype)
     if dtype is None:
-        dtype = float32 if found == float64 and not hasattr(data, "dtype") else found
+        dtype = _float_dtype(data) if found in FLOATS else found
     Tensor._check_trainable(dtype, requires_grad)
     check_values(data, array, dtype)
     blob = transfers.upload(resolve(device), array, None, dtype)
     return from_blob(blob).requires_grad_(requires_grad)
+
+
+def _float_dtype(data: object) -> DType:
+    """The promoted dtype of the floats in nested lists. Python's own count as float32."""
+    held: set[DType] = set()
+    pending = [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, (list, tuple)):
+            samples = dict(zip(map(type, item), item, strict=True)).values()
+            pending += samples if all(map(np.isscalar, samples)) else item  # one of each type
+        elif hasattr(item, "dtype"):
+            held.add(item.dtype if isinstance(item, Tensor) else np.asarray(item).dtype)
+        elif not isinstance(item, int):
+            held.add(float32)
+    floats = [tensor_dtype(dtype) for dtype in held if tensor_dtype(dtype) in FLOATS]
+    return promote(*floats) if floats else float32
 
 
 def from_blob(blob: Blob) -> Tensor:

@@ -4,14 +4,24 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...devices.arguments import DType
-from ..dtypes import FLOATS, as_float, boolean, float64, promote
+from ..dtypes import (
+    FLOATS,
+    as_float,
+    boolean,
+    category,
+    float32,
+    int64,
+    promote,
+    result_type,
+    widened,
+)
 from ..kernels import elementwise
 from . import autograd, creation, raw
 from .base import TensorState, type_name
@@ -24,6 +34,8 @@ Operand = Any  # a Tensor, a number, or a NumPy array
 
 # From the promoted dtype of the operands to that of the arithmetic, and that of the result.
 Typing = Callable[[DType], tuple[DType, DType]]
+
+_NUMBERS = {"bool": boolean, "int": int64, "float": float32}
 
 
 def same(dtype: DType) -> tuple[DType, DType]:
@@ -44,10 +56,6 @@ def exact(dtype: DType) -> tuple[DType, DType]:
 
 def floating(dtype: DType) -> tuple[DType, DType]:
     return same(as_float(dtype))
-
-
-def dividing(dtype: DType) -> tuple[DType, DType]:
-    return same(dtype if dtype in FLOATS else float64)
 
 
 def comparing(dtype: DType) -> tuple[DType, DType]:
@@ -102,7 +110,7 @@ class Pointwise:
             raise ValueError(
                 f"{self.name} gives shape {layout.shape}, which does not fit into {target.shape}"
             )
-        if _rank(layout.dtype) > _rank(target.dtype):
+        if category(layout.dtype) > category(target.dtype):
             raise TypeError(f"{self.name} gives {layout.dtype}, which does not fit {target.dtype}")
         return computed
 
@@ -123,6 +131,21 @@ class Pointwise:
             raise TypeError(f"{self.name} needs a Tensor, not only {', '.join(kinds)}")
         return first, operands, tuple(kinds)
 
+    def rounded(self, *operands: Operand) -> Sequence[Operand]:
+        """The operands in their common dtype, if it has 16 bits. For ops whose result jumps.
+
+        Kernels compute in float32, where `full(0.1) == 0.1` would be false.
+        """
+        _, given, kinds = self.gather(operands)
+        dtype = common_dtype(kinds)
+        if widened(dtype) == dtype:
+            return tuple(given)
+        with np.errstate(over="ignore"):
+            return [
+                x.to(dtype) if isinstance(x, Tensor) else float(np.float64(x).astype(dtype))
+                for x in given
+            ]
+
     def _adopt(self, operand: Any, operands: Any) -> Any:
         tensors = [other for other in operands if isinstance(other, Tensor)]
         if isinstance(operand, Tensor) or type(operand) in (float, int, bool):
@@ -140,7 +163,7 @@ class Pointwise:
                 if not limits.min <= operand <= limits.max:
                     if self.typing is not comparing or abs(operand) >= 2**63:
                         raise ValueError(f"{self.name} got {operand}, which {computed} cannot hold")
-                    computed = np.dtype(np.int64)
+                    computed = int64
         launch(self.name, self.formula, operands, (result,), computed)
         return 0
 
@@ -164,20 +187,30 @@ class Pointwise:
 
 
 @lru_cache(maxsize=8192)
+def common_dtype(kinds: tuple[Layout | str, ...]) -> DType:
+    """Tensors with dimensions have the first say, then 0-d Tensors, then Python's numbers."""
+    tensors = [kind for kind in kinds if isinstance(kind, Layout)]
+    return result_type(
+        [layout.dtype for layout in tensors if layout.shape],
+        [layout.dtype for layout in tensors if not layout.shape],
+        [_NUMBERS[kind] for kind in kinds if isinstance(kind, str)],
+    )
+
+
+@lru_cache(maxsize=8192)
 def _plan(op: Pointwise, kinds: tuple[Any, ...]) -> tuple[DType, Layout]:
     tensors = [kind for kind in kinds if isinstance(kind, Layout)]
     shape = broadcast(op.name, *(layout.shape for layout in tensors))
+    common = common_dtype(kinds)
+    if op.typing is comparing and common not in FLOATS:
+        common = promote(common, *(layout.dtype for layout in tensors))  # 256 is not a uint8's 0
     try:
-        computed, dtype = op.typing(promote(*(getattr(kind, "dtype", kind) for kind in kinds)))
+        computed, dtype = op.typing(common)
     except TypeError as error:
         raise TypeError(f"{op.name} {error}") from None
     # The result follows a full-sized operand, so channels-last stays channels-last.
     full = (layout.order for layout in tensors if layout.shape == shape and not layout.repeats)
     return computed, packed(shape, dtype, next(full, None))
-
-
-def _rank(dtype: DType) -> int:
-    return 2 if dtype in FLOATS else 0 if dtype == boolean else 1
 
 
 def _apart(operand: Any, target: Tensor) -> Any:

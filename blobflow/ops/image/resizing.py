@@ -56,6 +56,8 @@ def _axes(
 
 
 def _nearest(x: Tensor, dim: int, count: int, step: float) -> Tensor:
+    if count in (x.shape[dim], 2 * x.shape[dim]):  # PyTorch ignores a scale_factor's excess here
+        step = x.shape[dim] / count
     places = arange(count, dtype=float32, device=x.device) * step  # rounds as PyTorch does
     return x.index_select(dim, places.to(int64).clamp(max=x.shape[dim] - 1))
 

@@ -2,22 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import numpy as np
 
 from ..core import assignment, fusion, raw
 from ..core.later import recipe_of
-from ..core.pointwise import Operand, Pointwise, dividing, numeric
+from ..core.pointwise import Operand, Pointwise, common_dtype, floating, numeric
 from ..core.tensor import Tensor
+from ..dtypes import FLOATS
+
+Array = np.ndarray[Any, Any]
+
+
+def _dividing(function: np.ufunc) -> Callable[[Array, Array], Array]:
+    """NumPy would give 0 for an integer divided by zero."""
+
+    def checked(a: Array, b: Array) -> Array:
+        if b.dtype not in FLOATS and a.size and not b.all():
+            raise ZeroDivisionError(f"{function.__name__} of integers by zero")
+        result: Array = function(a, b)
+        return result
+
+    return checked
+
 
 ADD = Pointwise("add", np.add, "a + b", lambda g: g, lambda g: g)
 SUB = Pointwise("sub", np.subtract, "a - b", lambda g: g, lambda g: -g, typing=numeric)
 MUL = Pointwise("mul", np.multiply, "a * b", lambda g, b: g * b, lambda g, a: g * a)
+# The factor is an operand, so that the product is made in the dtype of the sum.
+_ADD_SCALED = Pointwise(
+    "add",
+    lambda a, b, c: a + b * c,
+    "a + b * c",
+    lambda g: g,
+    lambda g, c: g * c,
+    lambda g, b: g * b,
+)
+_SUB_SCALED = Pointwise(
+    "sub",
+    lambda a, b, c: a - b * c,
+    "a - b * c",
+    lambda g: g,
+    lambda g, c: -g * c,
+    lambda g, b: -g * b,
+    typing=numeric,
+)
 DIV = Pointwise(
-    "div", np.divide, "a / b", lambda g, b: g / b, lambda g, b, y: -g * y / b, typing=dividing
+    "div", np.divide, "a / b", lambda g, b: g / b, lambda g, b, y: -g * y / b, typing=floating
 )
 FLOOR_DIVIDE = Pointwise(
     "floor_divide",
-    np.floor_divide,
+    _dividing(np.floor_divide),
     "floor_divide(a, b)",
     lambda g: raw.new_like(g),
     lambda g: raw.new_like(g),
@@ -25,7 +62,7 @@ FLOOR_DIVIDE = Pointwise(
 )
 REMAINDER = Pointwise(
     "remainder",
-    np.remainder,
+    _dividing(np.remainder),
     "modulo(a, b)",
     lambda g: g,
     lambda g, a, b: -g * floor_divide(a, b),
@@ -36,7 +73,7 @@ NEG = Pointwise("neg", np.negative, "-a", lambda g: -g, typing=numeric)
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     if alpha != 1:
-        other = other * alpha
+        return _ADD_SCALED(input, other, alpha)
     if recipe_of(input) is None and recipe_of(other) is None:
         return ADD(input, other)
     fused = fusion.with_residual(input, other, False)
@@ -46,7 +83,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
-    return SUB(input, other if alpha == 1 else other * alpha)
+    return SUB(input, other) if alpha == 1 else _SUB_SCALED(input, other, alpha)
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -58,13 +95,21 @@ def div(input: Operand, other: Operand) -> Tensor:
 
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
-    """Integers divided by zero give 0."""
-    return FLOOR_DIVIDE(input, other)
+    return FLOOR_DIVIDE(*_whole_division(FLOOR_DIVIDE, input, other))
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
     """With the sign of `other`, as Python's `%`."""
-    return REMAINDER(input, other)
+    return REMAINDER(*_whole_division(REMAINDER, input, other))
+
+
+def _whole_division(op: Pointwise, input: Operand, other: Operand) -> Sequence[Operand]:
+    _, (input, other), kinds = op.gather((input, other))
+    if isinstance(other, int) and other == 0 and common_dtype(kinds) not in FLOATS:
+        raise ZeroDivisionError(f"{op.name} of integers by zero")
+    dividend, divisor = op.rounded(input, other)
+    # PyTorch's floor_divide, unlike its remainder, leaves a single divisor all its digits.
+    return dividend, other if op is FLOOR_DIVIDE and not np.ndim(other) else divisor
 
 
 def neg(input: Tensor) -> Tensor:
@@ -72,11 +117,15 @@ def neg(input: Tensor) -> Tensor:
 
 
 def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
-    return assignment.update(ADD, input, other if alpha == 1 else other * alpha)
+    if alpha != 1:
+        return assignment.update(_ADD_SCALED, input, other, alpha)
+    return assignment.update(ADD, input, other)
 
 
 def sub_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
-    return assignment.update(SUB, input, other if alpha == 1 else other * alpha)
+    if alpha != 1:
+        return assignment.update(_SUB_SCALED, input, other, alpha)
+    return assignment.update(SUB, input, other)
 
 
 def mul_(input: Tensor, other: Operand) -> Tensor:
@@ -85,3 +134,11 @@ def mul_(input: Tensor, other: Operand) -> Tensor:
 
 def div_(input: Tensor, other: Operand) -> Tensor:
     return assignment.update(DIV, input, other)
+
+
+def floor_divide_(input: Tensor, other: Operand) -> Tensor:
+    return assignment.update(FLOOR_DIVIDE, input, _whole_division(FLOOR_DIVIDE, input, other)[1])
+
+
+def remainder_(input: Tensor, other: Operand) -> Tensor:
+    return assignment.update(REMAINDER, input, _whole_division(REMAINDER, input, other)[1])

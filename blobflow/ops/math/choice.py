@@ -7,17 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...devices.arguments import DType, check_holds
+from ...devices.arguments import check_holds
 from ..core import assignment, creation, raw
 from ..core import layout as layouts
-from ..core.pointwise import Operand, Pointwise, same
+from ..core.pointwise import Operand, Pointwise
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, boolean, float32
-
-
-def _as_created(dtype: DType) -> tuple[DType, DType]:
-    return same(float32 if dtype in FLOATS else dtype)
-
+from ..dtypes import FLOATS, boolean
 
 WHERE = Pointwise(
     "where",
@@ -27,7 +22,6 @@ WHERE = Pointwise(
     lambda g, a: where(a, g, 0),
     lambda g, a: where(a, 0, g),
 )
-_WHERE_NUMBERS = Pointwise("where", np.where, "a ? b : c", typing=_as_created)
 MASKED_FILL = Pointwise(
     "masked_fill",
     lambda a, b, c: np.where(b, c, a),
@@ -90,8 +84,7 @@ CLAMP_MAX = Pointwise(
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """`input` where `condition` holds, else `other`. Two Python floats give float32."""
     _check_mask("where", condition)
-    numbers = isinstance(input, (int, float)) and isinstance(other, (int, float))
-    return (_WHERE_NUMBERS if numbers else WHERE)(condition, input, other)
+    return WHERE(condition, input, other)
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:

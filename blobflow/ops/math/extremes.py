@@ -90,7 +90,7 @@ def _both(kind: str, x: Tensor, dim: int, keepdim: bool) -> Extremes:
 
 def _filled_dims(op: str, x: Tensor, dim: Dims) -> Shape:
     raw.check_tensors(op, x)
-    dims = reductions.as_dims(dim, len(x.shape))
+    dims = reductions.reduced_dims(dim, len(x.shape))
     if any(x.shape[each] == 0 for each in dims):
         raise ValueError(f"{op} has no value over an empty dimension of shape {x.shape}")
     return dims

@@ -12,15 +12,30 @@ from ...devices.registry import resolve
 from ..core import creation, raw, views
 from ..core.creation import Where
 from ..core.launch import launch
+from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, float32, float64, int64, tensor_dtype
+from ..dtypes import FLOATS, boolean, float32, float64, int64, tensor_dtype
 from ..kernels import sequences
 from . import logic
+
+Array = np.ndarray[Any, Any]
 
 empty = creation.zeros  # zeros cost nothing if a task overwrites them first
 
 
-def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+def _spaced(index: Array, start: Array, end: Array, last: Array) -> Array:
+    step = (end - start) / last
+    values: Array = np.where(2 * index < last, start + step * index, end - step * (last - index))
+    return values
+
+
+# Each half counts from its own end, so both ends are exact.
+_SPACED = Pointwise(
+    "linspace", _spaced, "2 * a < d ? b + (c - b) / d * a : c - (c - b) / d * (d - a)"
+)
+
+
+def from_numpy(ndarray: Array) -> Tensor:
     """A snapshot on the CPU. It does not share the array's memory."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}")
@@ -91,16 +106,23 @@ def arange(
     device: Where = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """From `start` up to `end`, or from 0 up to the only argument; int64 or float32 by default."""
+    """From `start` up to `end`, or from 0 up to the only argument; int64 or float32 by default.
+
+    In an integer dtype the arguments lose their fractions, as in PyTorch.
+    """
     given = (0, start, step) if end is None else (start, end, step)
     start, end, step = (creation.as_number("arange", number) for number in given)
     if step == 0 or not math.isfinite(start + end + step):
         raise ValueError(f"arange cannot go from {start} to {end} in steps of {step}")
     whole = isinstance(start + end + step, int)
-    count = max(0, int(-((start - end) // step)) if whole else math.ceil((end - start) / step))
     dtype = (int64 if whole else float32) if dtype is None else tensor_dtype(dtype)
-    if dtype not in FLOATS and dtype.kind not in "iu":
-        raise TypeError(f"arange cannot count in {dtype}")
+    if dtype == boolean or (dtype not in FLOATS and abs(step) < 1):
+        raise TypeError(f"arange cannot count in {dtype} in steps of {step}")
+    if dtype == int64:  # only this dtype drops the fractions before it counts
+        start, end, step, whole = int(start), int(end), int(step), True
+    count = max(0, int(-((start - end) // step)) if whole else math.ceil((end - start) / step))
+    if dtype not in FLOATS:
+        start, step, whole = int(start), int(step), True
     for value in (start, start + (count - 1) * step) if count else ():
         check_holds(dtype, value)
         check_holds(int64 if whole else dtype, value)
@@ -118,18 +140,19 @@ def linspace(
     device: Where = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`steps` evenly spaced values, with both ends; float32 by default."""
+    """`steps` evenly spaced values, with both ends; float32 by default.
+
+    In an integer dtype the ends lose their fractions first, as in PyTorch.
+    """
     start, end = (float(creation.as_number("linspace", number)) for number in (start, end))
     steps = as_count("steps", steps, 0)
     result = creation.zeros(steps, device=device, dtype=dtype, requires_grad=requires_grad)
     for value in (start, end):
         check_holds(result.dtype, value)
-    values = (
-        arange(steps, dtype=float64, device=device) * ((end - start) / max(steps - 1, 1)) + start
-    )
-    if steps > 1:
-        values[-1] = end
-    return raw.copy_into(result, values)
+    if result.dtype not in FLOATS:
+        start, end = float(int(start)), float(int(end))
+    index = arange(steps, dtype=float64, device=result.device)
+    return raw.copy_into(result, _SPACED(index, start, end, max(steps - 1, 1)))
 
 
 def eye(

@@ -52,36 +52,28 @@ RIGHT_SHIFT = Pointwise(
 )
 
 
-def _rounded(other: Operand, x: Operand) -> Operand:
-    """16-bit floats are compared in float32, where `full(0.1) == 0.1` would be false."""
-    if isinstance(other, (int, float)) and isinstance(x, Tensor) and widened(x.dtype) != x.dtype:
-        with np.errstate(over="ignore"):
-            return float(np.float64(other).astype(x.dtype))
-    return other
-
-
 def eq(input: Tensor, other: Operand) -> Tensor:
-    return EQ(input, _rounded(other, input))
+    return EQ(*EQ.rounded(input, other))
 
 
 def ne(input: Tensor, other: Operand) -> Tensor:
-    return NE(input, _rounded(other, input))
+    return NE(*NE.rounded(input, other))
 
 
 def lt(input: Tensor, other: Operand) -> Tensor:
-    return LT(input, _rounded(other, input))
+    return LT(*LT.rounded(input, other))
 
 
 def le(input: Tensor, other: Operand) -> Tensor:
-    return LE(input, _rounded(other, input))
+    return LE(*LE.rounded(input, other))
 
 
 def gt(input: Tensor, other: Operand) -> Tensor:
-    return GT(input, _rounded(other, input))
+    return GT(*GT.rounded(input, other))
 
 
 def ge(input: Tensor, other: Operand) -> Tensor:
-    return GE(input, _rounded(other, input))
+    return GE(*GE.rounded(input, other))
 
 
 def isnan(input: Tensor) -> Tensor:
@@ -141,7 +133,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether shapes and values are the same. It waits for both."""
     raw.check_tensors("equal", input)
     raw.check_tensors("equal", other, input)
-    return input.shape == other.shape and bool(EQ(input, other).all())
+    return input.shape == other.shape and bool(eq(input, other).all())
 
 
 def allclose(

@@ -29,20 +29,21 @@ def pad(
     pairs = list(zip(amounts[::2], amounts[1::2], strict=True))
     pairs = [(0, 0)] * (ndim - len(pairs)) + pairs[::-1]
     for size, pair in zip(input.shape, pairs, strict=True):
-        most = {"reflect": size - 1, "circular": size, "replicate": size and max(pair)}.get(mode)
-        if size + min(pair[0], 0) + min(pair[1], 0) < 0 or (
-            most is not None and max(pair) > max(most, 0)
-        ):
+        kept = size + min(pair[0], 0) + min(pair[1], 0)
+        most = {"reflect": size - 1, "circular": kept, "replicate": size and max(pair)}.get(mode)
+        if kept < 0 or (most is not None and max(pair) > max(most, 0)):
             raise ValueError(f"cannot pad shape {input.shape} by {amounts} in {mode} mode")
     if mode == "constant":
         value = 0 if value is None else creation.as_number("pad", value)
         check_holds(input.dtype, value)
         return _surround(_cut(input, pairs), [(max(a, 0), max(b, 0)) for a, b in pairs], value)
-    result = input
+    # A circle closes around what is kept. The other modes see the whole input.
+    result = source = _cut(input, pairs) if mode == "circular" else input
     for dim, (before, after) in enumerate(pairs):
         if before > 0 or after > 0:
             result = _extend(result, dim, max(before, 0), max(after, 0), mode)
-    return _cut(input.clone() if result is input else result, pairs)
+    result = source.clone() if result is source else result
+    return result if mode == "circular" else _cut(result, pairs)
 
 
 def _cut(x: Tensor, pairs: list[tuple[int, int]]) -> Tensor:

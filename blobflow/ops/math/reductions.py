@@ -6,15 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ...devices.arguments import DType, Shape
 from ..core import autograd, lookup, raw
 from ..core import layout as layouts
 from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..core.views import as_dim
-from ..dtypes import FLOATS, float64, int64, tensor_dtype
+from ..dtypes import FLOATS, as_float, float64, int64, tensor_dtype
 from ..kernels import reduction, sequences
 
 Dims = int | Sequence[int] | None
@@ -27,6 +25,11 @@ def as_dims(dim: Dims, ndim: int) -> Shape:
     if len(set(dims)) != len(dims):
         raise ValueError(f"dimensions {dim} name one twice")
     return tuple(sorted(dims)) if ndim else ()
+
+
+def reduced_dims(dim: Dims, ndim: int) -> Shape:
+    """As `as_dims`, but an empty sequence means all, as it does to PyTorch's `sum`."""
+    return as_dims(dim, ndim) or tuple(range(ndim))
 
 
 def reduce(
@@ -65,17 +68,17 @@ def spread(grad: Tensor, shape: Shape, dims: Shape) -> Tensor:
 
 
 def accumulating(x: Tensor, dtype: Any) -> tuple[Tensor, DType]:
-    """The input and the dtype of a sum or product: the one asked for, or for integers 64 bits."""
+    """The input and the dtype of a sum or product: the one asked for, or for integers int64."""
     if dtype is not None:
         x = x.to(tensor_dtype(dtype))
     elif x.dtype not in FLOATS:
-        return x, np.dtype(np.uint64) if x.dtype.kind == "u" else int64
+        return x, int64
     return x, x.dtype
 
 
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     raw.check_tensors("sum", input)
-    shape, dims = input.shape, as_dims(dim, len(input.shape))
+    shape, dims = input.shape, reduced_dims(dim, len(input.shape))
     input, dtype = accumulating(input, dtype)
     result = reduce("sum", "sum", input, dims, keepdim, dtype)
     return autograd.attach(result, "sum", (input,), lambda grad, _: (spread(grad, shape, dims),))
@@ -83,11 +86,13 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = 
 
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     raw.check_tensors("mean", input)
-    shape, dims = input.shape, as_dims(dim, len(input.shape))
+    shape, dims = input.shape, reduced_dims(dim, len(input.shape))
     count = math.prod(shape[one] for one in dims)
     scale = 1 / count if count else math.nan
-    dtype = input.dtype if input.dtype in FLOATS else float64
-    result = reduce("mean", "sum", input, dims, keepdim, dtype, scale)
+    if input.dtype not in FLOATS:  # float32 could not even count the elements of a large mask
+        total = reduce("mean", "sum", input, dims, keepdim, float64, scale)
+        return raw.converted(total, as_float(input.dtype))
+    result = reduce("mean", "sum", input, dims, keepdim, input.dtype, scale)
     return autograd.attach(
         result, "mean", (input,), lambda grad, _: (spread(grad * scale, shape, dims),)
     )

@@ -1,4 +1,4 @@
-"""Reductions that are built from others. 16-bit floats go through float32."""
+"""Reductions that are built from others. 16-bit floats go through float32, integers float64."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..core import autograd, raw
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, boolean, float64, widened
+from ..dtypes import FLOATS, as_float, boolean, float64, uint8, widened
 from . import choice, extremes, reductions
 from .reductions import Dims, spread
 
@@ -28,20 +28,23 @@ _FINITE_OR_ZERO = Pointwise(
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    raw.check_tensors("any", input)
-    dims = reductions.as_dims(dim, len(input.shape))
-    return reductions.reduce("any", "sum", input, dims, keepdim, boolean)
+    return _truth("any", "sum", input, dim, keepdim)
 
 
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    raw.check_tensors("all", input)
-    dims = reductions.as_dims(dim, len(input.shape))
-    return reductions.reduce("all", "prod", input, dims, keepdim, boolean)
+    return _truth("all", "prod", input, dim, keepdim)
+
+
+def _truth(op: str, kind: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """As in PyTorch, `dim=()` reduces nothing here, and uint8 stays uint8."""
+    raw.check_tensors(op, x)
+    result = reductions.reduce(op, kind, x, reductions.as_dims(dim, x.ndim), keepdim, boolean)
+    return raw.converted(result, uint8) if x.dtype == uint8 else result
 
 
 def prod(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     raw.check_tensors("prod", input)
-    dims = reductions.as_dims(dim, len(input.shape))
+    dims = reductions.reduced_dims(dim, len(input.shape))
     input, dtype = reductions.accumulating(input, dtype)
 
     def backward(grad: Tensor, needs: list[bool], x: Tensor) -> tuple[Tensor]:
@@ -90,7 +93,7 @@ def _variance(
         correction = 1 if unbiased is None or unbiased else 0
     elif unbiased is not None:
         raise ValueError(f"{op} takes unbiased={unbiased} or correction={correction}, not both")
-    dims = reductions.as_dims(dim, len(x.shape))
+    dims = reductions.reduced_dims(dim, len(x.shape))
     freedom = max(math.prod(x.shape[each] for each in dims) - correction, 0)
     x = _wide(x)
     return (x - x.mean(dims, True)).square().sum(dims, keepdim) / freedom
@@ -98,7 +101,7 @@ def _variance(
 
 def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     raw.check_tensors("logsumexp", input)
-    dims = reductions.as_dims(dim, len(input.shape))
+    dims = reductions.reduced_dims(dim, len(input.shape))
     x = _wide(input)
     if not x.numel():
         return _like(x.sum(dims, keepdim).log(), input)
@@ -115,7 +118,7 @@ def norm(
     order = 2 if p is None or p == "fro" else p
     if not isinstance(order, (int, float)):
         raise ValueError(f'norm takes a number or "fro" as p, not {p!r}')
-    dims = reductions.as_dims(dim, len(input.shape))
+    dims = reductions.reduced_dims(dim, len(input.shape))
     x = _wide(input)
     if math.isinf(order):
         result = (extremes.amax if order > 0 else extremes.amin)(x.abs(), dims, keepdim)
@@ -131,4 +134,4 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _like(result: Tensor, x: Tensor) -> Tensor:
-    return result.to(x.dtype if x.dtype in FLOATS else float64)
+    return result.to(as_float(x.dtype))

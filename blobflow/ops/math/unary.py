@@ -6,10 +6,16 @@ import math
 
 import numpy as np
 
+from ...devices.arguments import DType
 from ..core import movement, raw
-from ..core.pointwise import Pointwise, floating
+from ..core.pointwise import Pointwise, floating, same
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, boolean, int64
+
+
+def _counting(dtype: DType) -> tuple[DType, DType]:
+    return same(int64 if dtype == boolean else dtype)
+
 
 # Gradients that would otherwise take several kernels: `a` is the result's gradient, `b` the result.
 _RSQRT_GRADIENT = Pointwise("rsqrt backward", lambda a, b: -a * b**3 / 2, "-a * b * b * b / 2")
@@ -33,7 +39,7 @@ RSQRT = Pointwise(
 RECIPROCAL = Pointwise(
     "reciprocal", np.reciprocal, "1 / a", lambda g, y: -g * y * y, typing=floating
 )
-SQUARE = Pointwise("square", lambda a: a * a, "a * a", lambda g, a: g * a * 2)
+SQUARE = Pointwise("square", lambda a: a * a, "a * a", lambda g, a: g * a * 2, typing=_counting)
 SIN = Pointwise("sin", np.sin, "sin(a)", lambda g, a: g * cos(a), typing=floating)
 COS = Pointwise("cos", np.cos, "cos(a)", lambda g, a: -g * sin(a), typing=floating)
 TAN = Pointwise("tan", np.tan, "tan(a)", lambda g, y: g * (1 + y * y), typing=floating)

@@ -1,4 +1,4 @@
-"""Losses that compare each value with its target. The loss of 16-bit input is float32."""
+"""Losses that compare each value with its target. 16-bit input is computed in float32."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from ..core import autograd, raw
 from ..core import layout as layouts
 from ..core.pointwise import Pointwise, same
 from ..core.tensor import Tensor
-from ..dtypes import widened
+from ..dtypes import FLOATS, widened
 from .arguments import check_floating
-from .losses import check_reduction, reduced
+from .losses import check_reduction, loss_dtype, reduced
 
 
 def _wide(dtype: DType) -> tuple[DType, DType]:
@@ -93,7 +93,8 @@ def binary_cross_entropy_with_logits(
     op = "binary_cross_entropy_with_logits"
     _check_binary(op, input, target, reduction, weight, pos_weight)
     losses = _BINARY(input, target, 1.0 if pos_weight is None else pos_weight)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    losses = losses if weight is None else losses * weight
+    return reduced(losses, reduction).to(loss_dtype(target if target.dtype in FLOATS else input))
 
 
 def binary_cross_entropy(
@@ -112,7 +113,7 @@ def binary_cross_entropy(
 
     losses = (t - 1) * (-p).log1p().clamp(min=-100) - t * p.log().clamp(min=-100)
     losses = autograd.attach(losses, op, (input, target), backward, p, t)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction).to(loss_dtype(input))
 
 
 def _check_binary(
@@ -134,7 +135,7 @@ def _distance_loss(op: Pointwise, input: Tensor, target: Tensor, reduction: str)
     if input.shape != target.shape:
         shapes = f"an input of shape {input.shape} against a target of shape {target.shape}"
         warnings.warn(f"{op.name} broadcasts {shapes}, which is seldom meant", stacklevel=3)
-    return reduced(losses, reduction)
+    return reduced(losses, reduction).to(loss_dtype(input, target))
 
 
 def _check_same_shape(op: str, input: Tensor, target: Tensor) -> None:

@@ -1,14 +1,15 @@
-"""Losses over classes. The loss of 16-bit input is float32."""
+"""Losses over classes. 16-bit input is computed in float32."""
 
 from __future__ import annotations
 
 import math
 
-from ...devices.arguments import as_count
+from ...devices.arguments import DType, as_count
 from ..core import autograd, gradients, raw
 from ..core.launch import launch
+from ..core.modes import current_precision
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, int64, require_float, widened
+from ..dtypes import FLOATS, int64, promote, require_float, widened
 from ..kernels import cross_entropy as kernels
 from ..kernels import likelihood
 from .arguments import as_chance, check_choice, check_floating
@@ -23,6 +24,12 @@ def check_reduction(reduction: str) -> None:
 
 def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+
+
+def loss_dtype(*operands: Tensor) -> DType:
+    """That of the operands, but no less than float32 in mixed precision, as under autocast."""
+    dtype = promote(*(x.dtype for x in operands))
+    return widened(dtype) if current_precision() == "bfloat16" else dtype
 
 
 def cross_entropy(
@@ -44,13 +51,14 @@ def cross_entropy(
         if ignore_index >= 0:
             raise ValueError(f"probabilities have no label to ignore, such as {ignore_index}")
         losses = _against_chances(_rows(input), _rows(target), weight, smoothing)
-        return reduced(losses.reshape(shape), reduction)
+        return reduced(losses.reshape(shape), reduction).to(loss_dtype(input, target))
     labels = _labels("cross_entropy", input, target, weight, shape)
     if weight is None and smoothing == 0:
         loss = _softmax_loss(_rows(input), labels, ignore_index, reduction)
     else:
         log_chances = _wide_log_softmax(_rows(input))
         loss = _against_labels(log_chances, labels, weight, ignore_index, reduction, smoothing)
+        loss = loss.to(loss_dtype(input))
     return loss.reshape(shape) if reduction == "none" else loss
 
 
@@ -66,6 +74,7 @@ def nll_loss(
     shape = _check("nll_loss", input, target, weight, ignore_index, reduction)
     labels = _labels("nll_loss", input, target, weight, shape)
     loss = _against_labels(_rows(input), labels, weight, ignore_index, reduction, 0)
+    loss = loss.to(loss_dtype(input))
     return loss.reshape(shape) if reduction == "none" else loss
 
 
@@ -82,7 +91,9 @@ def _softmax_loss(input: Tensor, target: Tensor, ignore_index: int, reduction: s
             return (slope,)
         return (slope * raw.reshape(grad, (*grad.shape, 1)),)
 
-    return autograd.attach(loss, "cross_entropy", (input,), backward, slope)
+    return autograd.attach(
+        raw.converted(loss, loss_dtype(input)), "cross_entropy", (input,), backward, slope
+    )
 
 
 def _check(
@@ -133,7 +144,7 @@ def _wide_log_softmax(logits: Tensor) -> Tensor:
 def _against_chances(
     logits: Tensor, chances: Tensor, weight: Tensor | None, smoothing: float
 ) -> Tensor:
-    chances = chances.to(widened(logits.dtype))
+    chances = chances.to(widened(promote(logits.dtype, chances.dtype)))
     if smoothing:
         chances = chances * (1 - smoothing) + smoothing / logits.shape[1]
     if weight is not None:

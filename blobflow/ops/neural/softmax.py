@@ -14,17 +14,20 @@ from .arguments import check_choice, check_floating
 ALGORITHMS = ("accurate", "fast", "log")
 
 
-def softmax(input: Tensor, dim: int = -1, *, algorithm: str = "accurate") -> Tensor:
+def softmax(input: Tensor, dim: int | None = None, *, algorithm: str = "accurate") -> Tensor:
     """`"fast"` subtracts no maximum, so large values overflow. `"log"` is `log_softmax`.
 
+    Without `dim` it takes PyTorch's guess: 0 for a vector or three dimensions, otherwise 1.
     A value of -inf gets a probability of 0. A row with nothing else gives NaN, or from cuDNN 0.
     """
     check_floating("softmax", input)
     check_choice("algorithm", algorithm, ALGORITHMS)
+    if dim is None:
+        dim = 0 if input.ndim in (0, 1, 3) else 1
     return _softmax(input, as_dim(dim, input.ndim), input._layout.order, algorithm, 0)
 
 
-def log_softmax(input: Tensor, dim: int = -1) -> Tensor:
+def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
     check_floating("log_softmax", input)
     return softmax(input, dim, algorithm="log")
 
