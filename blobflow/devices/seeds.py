@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from typing import TYPE_CHECKING
 
@@ -19,26 +18,49 @@ if TYPE_CHECKING:
 
 _CARDS, _NEW_SEEDS = range(2)  # the streams that branch off the process's seed
 
+
+class SeedStream:
+    """The seeds that `new_seed` deals out after one `bf.manual_seed`. A checkpoint holds it."""
+
+    def __init__(self, seed: int) -> None:
+        self.seed, self.drawn = seed, 0
+        self.skipped = iter(range(0))  # drawn by a resumed run, but not by this process
+
+    def resume(self, seed: int, drawn: int) -> None:
+        self.seed, self.drawn, self.skipped = seed, drawn, iter(range(self.drawn, drawn))
+
+
 _seed = 0
-_drawn = itertools.count()
+_stream = SeedStream(_seed)
 # The devices that have no seed of their own. A dict, whose keys can be listed atomically.
 _followers: weakref.WeakKeyDictionary[Device, None] = weakref.WeakKeyDictionary()
 
 
 def restart(seed: int) -> None:
     """Restart `new_seed`, and the random tasks of every device that has no seed of its own."""
-    global _seed, _drawn
+    global _seed, _stream
     refuse_in_captured_step("calls manual_seed")
-    _seed, _drawn = as_seed(seed), itertools.count()
+    _seed = as_seed(seed)
+    _stream = SeedStream(_seed)
     for reference in _followers.keyrefs():
         if (device := reference()) is not None:
             seed_device(device, None)
 
 
-def new_seed() -> int:
-    """The next of a stream of seeds that `bf.manual_seed` restarts."""
+def seed_stream() -> SeedStream:
+    return _stream
+
+
+def new_seed(*, resuming: bool = False) -> int:
+    """The next of a stream of seeds that `bf.manual_seed` restarts.
+
+    What is `resuming` stands for something in the saved run, and gets the seed that it had there.
+    """
     forbid_replay("draws a new seed")
-    return _branch(_NEW_SEEDS, next(_drawn))
+    index = next(_stream.skipped, None) if resuming else None
+    if index is None:
+        index, _stream.drawn = _stream.drawn, _stream.drawn + 1
+    return _branch(_stream.seed, _NEW_SEEDS, index)
 
 
 def seed_device(device: Device, seed: object) -> None:
@@ -47,7 +69,7 @@ def seed_device(device: Device, seed: object) -> None:
         # Each further card has its own numbers. Devices of one name differ only in their
         # lanes, on which no result may depend.
         card = int(device.name.partition(":")[2] or 0)
-        device._seed = _branch(_CARDS, card) if card else _seed
+        device._seed = _branch(_seed, _CARDS, card) if card else _seed
         _followers[device] = None
     else:
         device._seed = as_seed(seed)
@@ -63,6 +85,6 @@ def refuse_in_captured_step(action: str) -> None:
         )
 
 
-def _branch(stream: int, index: int) -> int:
-    sequence = np.random.SeedSequence(_seed, spawn_key=(stream, index))
+def _branch(seed: int, stream: int, index: int) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(stream, index))
     return int(sequence.generate_state(1, np.uint64)[0])

@@ -19,7 +19,7 @@ _generator = np.random.default_rng(0)
 
 
 def manual_seed(seed: int) -> None:
-    """Seed all that has no seed of its own: initial weights, random ops and new Loaders."""
+    """Seed all that has no seed of its own: initial weights, random ops and Loaders."""
     global _generator
     seeds.restart(seed)
     _generator = np.random.default_rng(as_seed(seed))
