@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import subprocess
 import sys
 from pathlib import Path
 
@@ -139,3 +140,9 @@ def test_a_bfloat16_checkpoint_loads_before_anything_has_used_that_dtype(tmp_pat
 @pytest.mark.parametrize("variable", [*launching._SIZES, "PMIX_RANK"])
 def test_the_exit_handler_of_a_rank_is_there_from_the_import_on(variable):
     assert "blobflow.train.parallel.ending" in loaded_by("", **{variable: "1"})
+
+
+def test_a_python_without_the_gil_is_refused():
+    source = "import sys; sys._is_gil_enabled = lambda: False; import blobflow"
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert done.returncode and "needs the GIL" in done.stderr

@@ -1,5 +1,6 @@
 """A replay notices each kind of change to what its step reads, and no change to anything else."""
 
+import abc
 import collections
 import contextvars
 import copy
@@ -174,6 +175,11 @@ def imported():
     return read, lambda: setattr(module, "scale", 3.0)
 
 
+def registered():
+    base, thing = abc.ABCMeta("Base", (), {}), Plain()
+    return lambda: 2.0 + isinstance(thing, base), lambda: base.register(Plain)
+
+
 def matched(thing):
     match thing:
         case Plain(scale=scale):
@@ -251,6 +257,7 @@ STATES = {
     "weak reference": weak,
     "cache": cached,
     "import": imported,
+    "abstract class": registered,
 }
 
 

@@ -174,3 +174,11 @@ def test_views_that_come_to_overlap_in_a_later_call(dev):
         return results, u.tolist()
 
     assert run(bf.capture) == run(lambda fn: fn)
+
+
+def test_a_gradient_that_was_also_the_argument(dev):
+    w = bf.ones(1, device=dev, requires_grad=True)
+    w.grad = number(1, dev)
+    step = bf.capture(lambda x: (x * 1, w.grad))
+    results = [step(w.grad) for _ in range(4)] + [step(number(0, dev))]
+    assert [grad.item() for _, grad in results] == [1] * 5

@@ -19,11 +19,13 @@ import numpy as np
 
 from blobflow.devices import registry
 from blobflow.devices.cuda import libcuda
+from blobflow.devices.cuda.faults import Faults
 from blobflow.devices.memory import host_array, poison
 from blobflow.devices.streams.device import StreamDevice
 from blobflow.devices.streams.simulated import SimulatedDriver
 from blobflow.ops.kernels import libraries
 from blobflow.ops.kernels.cuda import kernel
+from blobflow.scheduler.threads import this_thread
 
 RUNTIME = Path(__file__).with_name("runtime.h").read_text()
 BUILT = Path(tempfile.gettempdir()) / f"blobflow-emulator-{os.getuid()}"
@@ -68,12 +70,21 @@ class EmulatedDriver(SimulatedDriver):
     def make_array(memory, geometry, writable):
         return host_array(memory, geometry, writable).view(DeviceArray)
 
+    faults = Faults(lambda nbytes: np.zeros(nbytes, np.uint8))
+
+    def has_happened(self, event):
+        happened = super().has_happened(event)
+        self.faults.settle()
+        return happened
+
     def new_stream(self):
         stream = super().new_stream()
         stream.ordinal, stream.pointer, stream.card, stream.deterministic = -1, 0, CARD, False
         stream.keep = memory = np.zeros(1024, np.uint32)
         stream.counters = SimpleNamespace(ptr=memory.ctypes.data)
         stream.live_rng, stream.scripts = None, SCRIPTS
+        stream.is_capturing = False
+        stream.report_address = lambda: self.faults.slot_for(this_thread().task)
         stream.zero = lambda array: array.fill(0)
         stream.generator = lambda seed, count: np.random.default_rng([seed, count])
         return stream
@@ -132,3 +143,4 @@ def install():
     libraries.conv = libraries.softmax = libraries.attention = NoPlans()
     driver = EmulatedDriver(0, 1 << 40)
     registry._shared["sim"] = StreamDevice("sim", driver, 4, 0, 4096, None, False)
+    driver.faults.queues.add(registry._shared["sim"]._queue)

@@ -7,6 +7,8 @@ from typing import Any
 
 import cupy
 
+from .cards import on_card
+
 # CUDA gives the time between events in float32 milliseconds, and the two clocks drift apart.
 ANCHOR_SECONDS = 1.0
 TRIES = 3
@@ -20,7 +22,7 @@ class Clock:
         self.spare: list[Any] = []
 
     def mark(self, stream: Any) -> tuple[Any, tuple[float, Any]]:
-        with cupy.cuda.Device(self.ordinal):
+        with on_card(self.ordinal):
             if perf_counter() - self.anchor[0] >= ANCHOR_SECONDS:
                 readings = [self._read() for _ in range(TRIES)]
                 self.anchor = min(readings, key=lambda reading: reading[0])[1]

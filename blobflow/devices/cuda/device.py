@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 
 from ...scheduler.errors import DeviceUnavailableError
 from ..arguments import as_count
@@ -11,6 +12,7 @@ from ..streams.device import StreamDevice
 from . import allocator, libcuda
 
 _PACKAGES = {"cupy": "CuPy", "cudnn": "nvidia-cudnn-frontend", "nvmath": "nvmath-python"}
+OLDEST_CUDNN, OLDEST_FRONTEND = (9, 19), (1, 23)
 _INSTALL = (
     'In blobflow\'s checkout run pip install ".[cuda13]", or ".[cuda12]" if nvidia-smi shows '
     "CUDA 12"
@@ -29,7 +31,7 @@ class CUDA(StreamDevice):
         streams: int = 4,
         *,
         deterministic: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         max_pending: int = MAX_PENDING,
         max_pending_bytes: int | None = None,
         check: bool = False,
@@ -39,13 +41,33 @@ class CUDA(StreamDevice):
         if problems := missing_for_cuda():
             raise DeviceUnavailableError(f"CUDA is not available: {'. '.join(problems)}.")
         try:
+            _check_cudnn()
             from .driver import CUDADriver
-        except ImportError as error:
+        except (ImportError, OSError) as error:
             raise DeviceUnavailableError(f"CUDA is not available: {error}. {_INSTALL}.") from error
         driver = CUDADriver(self.index, self.deterministic)
         name = f"cuda:{self.index}"
         super().__init__(name, driver, streams, seed, max_pending, max_pending_bytes, check)
+        driver.faults.queues.add(self._queue)
         allocator.install(driver.xp.cuda, self)
+
+
+def _check_cudnn() -> None:
+    """Now, or the first convolution would fail. Another package may have loaded an older one."""
+    import cudnn
+
+    versions = {}
+    if hasattr(cudnn, "__version__"):
+        frontend = tuple(map(int, re.findall(r"\d+", cudnn.__version__)[:2]))
+        versions["nvidia-cudnn-frontend"] = frontend, OLDEST_FRONTEND
+    if hasattr(cudnn, "backend_version"):
+        number = cudnn.backend_version()  # 8907 for 8.9.7, and 91900 for 9.19.0
+        major, rest = divmod(number, 1000 if number < 10000 else 10000)
+        versions["cuDNN"] = (major, rest // 100), OLDEST_CUDNN
+    for name, (found, oldest) in versions.items():
+        if found < oldest:
+            needed = f"{oldest[0]}.{oldest[1]} or later"
+            raise ImportError(f"{name} {found[0]}.{found[1]} is too old; it needs {needed}")
 
 
 def has_driver() -> bool:

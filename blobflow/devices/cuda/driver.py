@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from ...scheduler.errors import DeviceUnavailableError
 from ..memory import Block, Geometry, address_of
+from . import cards
 from .clock import Clock
+from .faults import Faults
 from .stream import Scripts, Stream
 
 _OUT_OF_MEMORY, _NOT_READY = 2, 600  # cudaError
+
+_lock = threading.Lock()
+_faults: Faults | None = None
 
 
 class CUDADriver:
@@ -25,12 +31,8 @@ class CUDADriver:
     free_running = True
 
     def __init__(self, ordinal: int, deterministic: bool) -> None:
-        try:
-            count = runtime.getDeviceCount()
-        except runtime.CUDARuntimeError as error:
-            raise DeviceUnavailableError(f"CUDA is not available: {error}") from error
-        if ordinal >= count:
-            raise DeviceUnavailableError(f"there is no cuda:{ordinal}; {count} GPU(s) are visible")
+        global _faults
+        cards.open_card(ordinal)
         self.ordinal = ordinal
         self.deterministic = deterministic
         self.streams: list[Stream] = []
@@ -42,6 +44,8 @@ class CUDADriver:
             self.total_memory: int = runtime.memGetInfo()[1]
             self.clock = Clock(ordinal)
             self.readback = cupy.cuda.Stream(non_blocking=True)
+        with _lock:
+            _faults = self.faults = _faults or Faults(partial(_pinned_bytes, ordinal))
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
         """The streams run by themselves."""
@@ -57,7 +61,9 @@ class CUDADriver:
 
     def new_stream(self, kind: type[Stream] = Stream, priority: int = 0) -> Stream:
         with self._current():
-            stream = kind(self.ordinal, self.deterministic, self.clock, priority, self.scripts)
+            stream = kind(
+                self.ordinal, self.deterministic, self.clock, priority, self.scripts, self.faults
+            )
         self.streams.append(stream)
         return stream
 
@@ -85,17 +91,20 @@ class CUDADriver:
         runtime.eventRecord(event.ptr, stream.pointer)
 
     def wait(self, stream: Stream, event: Any) -> None:
+        cards.avoid_new_context(self.ordinal)
         runtime.streamWaitEvent(stream.pointer, event.ptr)
 
     def has_happened(self, event: Any) -> bool:
+        cards.avoid_new_context(self.ordinal)
         status = runtime.eventQuery(event.ptr)
         if status not in (0, _NOT_READY):
             raise runtime.CUDARuntimeError(status)
+        self.faults.settle()
         return bool(status == 0)
 
     def make_room(self) -> None:
         with self._current():
-            runtime.deviceSynchronize()
+            cards.finish_streams(self.ordinal)
             cupy.get_default_memory_pool().free_all_blocks()
 
     def cached_bytes(self) -> int:
@@ -119,9 +128,7 @@ class CUDADriver:
             raise MemoryError(f"cuda:{self.ordinal} cannot allocate {nbytes} bytes") from None
 
     def allocate_staging(self, nbytes: int) -> Any:
-        with self._current():
-            memory = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
-        return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
+        return _pinned_bytes(self.ordinal, nbytes)
 
     def make_array(self, memory: Any, geometry: Geometry, writable: bool) -> Any:
         shape, dtype, offset, strides = geometry
@@ -150,7 +157,13 @@ class CUDADriver:
         return cupy.cuda.UnownedMemory(address, nbytes, owner, self.ordinal)
 
     def _current(self) -> Any:
-        return cupy.cuda.Device(self.ordinal)
+        return cards.on_card(self.ordinal)
+
+
+def _pinned_bytes(ordinal: int, nbytes: int) -> np.ndarray:
+    with cards.on_card(ordinal):
+        memory = cupy.cuda.PinnedMemory(nbytes, runtime.hostAllocPortable)
+    return np.frombuffer(cupy.cuda.PinnedMemoryPointer(memory, 0), np.uint8, nbytes)
 
 
 def _copy(target: Any, source: Any, stream: Any) -> None:

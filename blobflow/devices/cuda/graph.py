@@ -12,12 +12,14 @@ import cupy
 import cupyx
 import numpy as np
 
+from ...scheduler.threads import this_thread
 from ...scheduler.witness import observers
 from .. import tracing
 from ..blob import Blob
 from ..replay.captured import Captured
 from ..replay.recorder import Step
 from . import libcuda
+from .faults import Site
 from .mailbox import Mailbox
 from .stream import Stream
 
@@ -59,6 +61,8 @@ class Graph:
         self.instantiate, self.steps, self.parents = instantiate, steps, parents
         self.step_count = len(steps)
         self.mailbox = mailbox
+        self.sites = [Site(step.name, step.origin) for step in steps if step.reports]
+        self.draws = any(step.random_tasks for step in steps)
         self.stamps = counters.device.upload(np.zeros(len(steps) + 1, np.uint64), "graph stamps")
         self.stamps.wait()
         # Its own memory, which its task must declare.
@@ -69,12 +73,16 @@ class Graph:
         self.timed: tuple[ctypes.c_void_p, list[TimedStep]] | None = None
 
     def __call__(self, ctx: Any) -> None:
-        self.launch(ctx._launch_stream, ctx.rng_key if self.mailbox else (), ctx._record)
+        self.launch(ctx._launch_stream, ctx.rng_key if self.draws else (0, 0), (), ctx._record)
 
-    def launch(self, stream: Stream, letter: Sequence[int], record: Any) -> None:
+    def launch(
+        self, stream: Stream, key: Sequence[int], places: Sequence[int], record: Any
+    ) -> None:
+        """`places` are the addresses of this call's inputs and outputs."""
         mailbox = self.mailbox
         if mailbox is not None:
-            mailbox.post(stream, letter)
+            report = stream.faults.slot_for(this_thread().task, self.sites) if self.sites else 0
+            mailbox.post(stream, (*key, report, *places))
         handle = self.handle if record is None or self.timed is None else self.timed[0]
         if status := self.start(handle, stream.handle):
             libcuda.raise_error(status)

@@ -24,9 +24,11 @@ from ..replay.memory_plan import ALIGNMENT
 from ..replay.recorder import Step
 from ..storage import Storage
 from . import libcuda
+from .cards import on_card
 from .driver import CUDADriver
+from .faults import INDIRECT, MOST_SITES, SITE_SHIFT
 from .graph import Graph
-from .mailbox import Mailbox
+from .mailbox import REPORT_OFFSET, Mailbox
 from .stream import COUNTER_BYTES, CUBLAS_WORKSPACE_BYTES, Address, Stream
 
 # Steps with less slack than this share of the whole get the GPU first.
@@ -44,7 +46,10 @@ Stamp = Callable[[int], object]
 class _CaptureStream(Stream):
     """Its steps will run at the same time as each other, so they can share nothing."""
 
+    is_capturing = True
     has_cublas_workspace = False
+    step: Step
+    report = 0
 
     @property
     def cublas(self) -> int:
@@ -54,9 +59,13 @@ class _CaptureStream(Stream):
             self.set_cublas_workspace(cupy.empty(CUBLAS_WORKSPACE_BYTES, np.uint8).data.ptr)
         return handle
 
-    def begin_step(self, counters: int) -> None:
-        self.counters = Address(counters)
+    def begin_step(self, step: Step, counters: int, report: int) -> None:
+        self.step, self.counters, self.report = step, Address(counters), report
         self.has_cublas_workspace = False
+
+    def report_address(self) -> int:
+        self.step.reports = True
+        return self.report
 
     def measure(self, work: Callable[[], object]) -> float:
         raise CaptureError("a plan cannot be tuned inside a CUDA graph")
@@ -85,7 +94,7 @@ class GraphBuilder:
             sizes[step] += _aligned(nbytes)
             return pool.malloc(nbytes)
 
-        with cupy.cuda.Device(self.driver.ordinal):
+        with on_card(self.driver.ordinal):
             largest = max((storage.nbytes for storage in temporaries), default=0)
             stand_in = cupy.cuda.Memory(max(largest, ALIGNMENT))
             for storage in temporaries:
@@ -105,16 +114,28 @@ class GraphBuilder:
         ports: tuple[Sequence[Blob], Sequence[Blob]] | None,
     ) -> Graph:
         """With `ports`, the graph also fills those inputs and empties those outputs."""
+        with on_card(self.driver.ordinal):
+            return self._build(steps, slack, scratch, ports)
+
+    def _build(
+        self,
+        steps: Sequence[Step],
+        slack: Mapping[Step, float],
+        scratch: Mapping[Any, Block],
+        ports: tuple[Sequence[Blob], Sequence[Blob]] | None,
+    ) -> Graph:
         device = steps[0].device
         mailbox = None
-        if ports is not None or any(step.random_tasks for step in steps):
+        if sum(step.reports for step in steps) > MOST_SITES:
+            raise CaptureError(f"a graph can have at most {MOST_SITES:,} tasks that check indices")
+        if ports is not None or any(step.random_tasks or step.reports for step in steps):
             mailbox = Mailbox(device, *(ports or ((), ())))
             steps = mailbox.around(steps)
         state = device.blob((len(steps), COUNTER_BYTES), "uint8", "graph counters")
         device.exec(lambda ctx: None, writes=[state], name="allocate").wait()
         start = state.storage.array().data
         counters = [start.ptr + index * COUNTER_BYTES for index in range(len(steps))]
-        live_rng = mailbox.live_rng if mailbox else None
+        letter = mailbox.letter_address if mailbox else None
         if self.serial:
             parents = [[index - 1] if index else [] for index in range(len(steps))]
         else:
@@ -139,9 +160,9 @@ class GraphBuilder:
             noted.clear()
             handle = ctypes.c_void_p()
             with (
-                cupy.cuda.Device(self.driver.ordinal),
+                on_card(self.driver.ordinal),
                 self._captured(
-                    steps, parents, urgent, counters, live_rng, allocate, noted, stamp
+                    steps, parents, urgent, counters, letter, allocate, noted, stamp
                 ) as graph,
             ):
                 flags = ctypes.c_ulonglong(_USE_NODE_PRIORITY)
@@ -157,7 +178,7 @@ class GraphBuilder:
         parents: Sequence[list[int]],
         urgent: Sequence[bool],
         counters: Sequence[int],
-        live_rng: int | None,
+        letter: int | None,
         allocate: Callable[[Step, int], Any],
         noted: list[Captured],
         stamp: Stamp | None = None,
@@ -165,10 +186,11 @@ class GraphBuilder:
         main, side = (lane.stream for lane in self.lanes)
         for stream in (main, side):
             stream.open_handles_like(self.own_streams)
-            stream.live_rng = live_rng
+            stream.live_rng = letter
         graph = ctypes.c_void_p()
         ends: list[list[int]] = []  # for each step, the nodes that finish it
-        random_tasks = 0
+        random_tasks = sites = 0
+        report = (letter or 0) + REPORT_OFFSET | INDIRECT
         with self.lock, _no_collection():
             libcuda.call("cuStreamBeginCapture_v2", main.handle, _RELAXED_CAPTURE)
             try:
@@ -178,7 +200,7 @@ class GraphBuilder:
                     lane = self.lanes[urgent[index]]
                     after = [node for parent in parents[index] for node in ends[parent]]
                     _continue_from(lane.stream, after or roots)
-                    lane.stream.begin_step(counters[index])
+                    lane.stream.begin_step(step, counters[index], report | sites << SITE_SHIFT)
                     own_counters = (counters[index], COUNTER_BYTES)
                     noted.append(Captured(step, _last_nodes(lane.stream), [], [own_counters]))
                     key = (0, random_tasks) if step.random_tasks else None
@@ -187,6 +209,7 @@ class GraphBuilder:
                     ends.append(_stamped(lane.stream, stamp, index + 1))
                     noted[-1].ends.extend(ends[-1])
                     random_tasks += step.random_tasks
+                    sites += step.reports
                 # A capture can end only on a stream that follows all of it.
                 inner = {parent for own in parents for parent in own}
                 leaves = [n for index, own in enumerate(ends) if index not in inner for n in own]

@@ -20,6 +20,14 @@ def call(function: str, *arguments: Any) -> None:
         raise_error(status)
 
 
+def has_context(ordinal: int) -> bool:
+    """Whether any library of this process has used that card."""
+    flags, is_active = ctypes.c_uint(), ctypes.c_int()
+    if ask := getattr(library(), "cuDevicePrimaryCtxGetState", None):
+        ask(ordinal, ctypes.byref(flags), ctypes.byref(is_active))
+    return bool(is_active.value)
+
+
 def raise_error(status: int) -> None:
     from cupy.cuda.driver import CUDADriverError
 

@@ -1,8 +1,8 @@
 """Gets what changes between replays into a CUDA graph, without a launch of its own.
 
-The host writes a letter into a ring in pinned memory: the random key, and the addresses of this
-call's inputs and outputs. The graph's first kernel fetches the letter, and two others copy the
-inputs in and the outputs out.
+The host writes a letter into a ring in pinned memory: the random key, where to report bad
+input, and the addresses of this call's inputs and outputs. The graph's first kernel fetches the
+letter, and two others copy the inputs in and the outputs out.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from ..replay.recorder import Step
 LETTERS = 1024
 THREADS, MOST_BLOCKS = 256, 2048
 
+_HEAD_WORDS, REPORT_OFFSET = 3, 16  # before the addresses; and in bytes
 _WORD = np.dtype(np.uint64)
 _KERNELS = cupy.RawModule(
     code=r"""
@@ -56,7 +57,7 @@ extern "C" __global__ void copy(const Port* ports, char* const* addresses, u64 i
 class Mailbox:
     def __init__(self, device: Device, inputs: Sequence[Blob], outputs: Sequence[Blob]) -> None:
         self.device, self.inputs, self.outputs = device, inputs, outputs
-        self.words = 2 + len(inputs) + len(outputs)
+        self.words = _HEAD_WORDS + len(inputs) + len(outputs)
         self.packer = struct.Struct(f"{self.words}Q")
         self.ring = device._stage((LETTERS, self.words), _WORD)
         self.ring.storage.weight, self.ring.storage.divided = 0, True
@@ -72,14 +73,14 @@ class Mailbox:
         self.receive, self.copy = map(_KERNELS.get_function, ("receive", "copy"))
 
     @property
-    def live_rng(self) -> int:
+    def letter_address(self) -> int:
         return int(self.desk.storage.array().data.ptr)
 
     def around(self, steps: Sequence[Step]) -> list[Step]:
         """`steps`, between the two that use the letter."""
         desk = self.desk.storage
         for step in steps:
-            if step.random_tasks:
+            if step.random_tasks or step.reports:
                 step.accesses[desk] = READ
         filled: Any = {desk: WRITE} | {blob.storage: OVERWRITE for blob in self.inputs}
         taken: Any = {desk: READ} | {blob.storage: READ for blob in self.outputs}
@@ -112,5 +113,8 @@ class Mailbox:
     def _copy(self, blobs: Sequence[Blob], first: int, inwards: bool) -> None:
         if blobs:
             blocks = min(max(blob.nbytes for blob in blobs) // (16 * THREADS) + 1, MOST_BLOCKS)
-            tables = self.ports.storage.array()[first:], self.desk.storage.array()[2 + first :]
+            tables = (
+                self.ports.storage.array()[first:],
+                self.desk.storage.array()[_HEAD_WORDS + first :],
+            )
             self.copy((blocks, len(blobs)), (THREADS,), (*tables, np.uint64(inwards)))

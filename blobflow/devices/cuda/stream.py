@@ -12,7 +12,10 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from ...scheduler.threads import this_thread
+from . import cards
 from .clock import Clock
+from .faults import Faults
 
 # Left to itself, cuBLAS picks a workspace per call, and its bits then depend on the stream count.
 CUBLAS_WORKSPACE_BYTES = 4 << 20
@@ -53,9 +56,18 @@ class Card(NamedTuple):
 class Stream:
     """Handles are made on first use: they take time."""
 
+    is_capturing = False
+
     def __init__(
-        self, ordinal: int, deterministic: bool, clock: Clock, priority: int, scripts: Scripts
+        self,
+        ordinal: int,
+        deterministic: bool,
+        clock: Clock,
+        priority: int,
+        scripts: Scripts,
+        faults: Faults,
     ) -> None:
+        self.faults = faults
         self.clock = clock
         self.scripts = scripts
         self.ordinal = ordinal
@@ -72,6 +84,8 @@ class Stream:
         self._cleanup = contextlib.ExitStack()
         self._cublas: int | None = None
         self._cudnn: Any = None
+        if not self.is_capturing:
+            cards.add_stream(self)
 
     @property
     def cublas(self) -> int:
@@ -93,6 +107,13 @@ class Stream:
 
         cublas.set_workspace(self._cublas, address, CUBLAS_WORKSPACE_BYTES)
 
+    def report_address(self) -> int:
+        """Where the kernels of the running task say that they have found bad input."""
+        return self.faults.slot_for(this_thread().task)
+
+    def finish(self) -> None:
+        self.native.synchronize()
+
     def zero(self, array: Any) -> None:
         if array.nbytes:
             runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.pointer)
@@ -103,7 +124,7 @@ class Stream:
 
     def measure(self, work: Callable[[], object]) -> float:
         work()
-        runtime.deviceSynchronize()
+        cards.finish_streams(self.ordinal)
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
         times = []
         for _ in range(MEASUREMENTS):
@@ -117,6 +138,7 @@ class Stream:
         return float(statistics.median(times))
 
     def close(self) -> None:
+        cards.remove_stream(self)
         self._cleanup.close()
         self.memory.clear()
         cupy.get_default_memory_pool().free_all_blocks(self.native)

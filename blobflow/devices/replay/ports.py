@@ -123,11 +123,11 @@ class _Launch:
 
     def __call__(self, ctx: Context) -> None:
         storage: Storage
-        letter = list(ctx.task.rng_key or (0, 0))
+        places = []
         for storage, offset in self.places:
             assert storage.block is not None
-            letter.append(storage.block.memory.ptr + offset)
-        self.graph.launch(ctx.lane.gpu, letter, ctx.task.record)
+            places.append(storage.block.memory.ptr + offset)
+        self.graph.launch(ctx.lane.gpu, ctx.task.rng_key or (0, 0), places, ctx.task.record)
 
 
 def _fill(port: Blob, source: Lease, offset: int) -> None:

@@ -44,6 +44,7 @@ class Step:
     replayable: bool = True  # may be frozen in a CUDA graph
     layer: str = ""
     is_graph: bool = False
+    reports: bool = False  # its kernels may find bad input; known once a graph is rehearsed
     live: int | None = None  # if each replay brings the function: its place in the recorded order
 
     def submit(self, owners: list[Any]) -> None:

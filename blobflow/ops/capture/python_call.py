@@ -186,6 +186,12 @@ class PythonCall:
         reached = {
             memory_of(x).storage for x in after.objects.values() if isinstance(x, (Tensor, Blob))
         }
+        gradients = {use.found for use in recorder.assumptions.gradients.values()}
+        reached |= {
+            x.blob.storage
+            for x in passed.leaves
+            if isinstance(x, Tensor) and stamp_of(x) in gradients
+        }
         pinned = [
             index
             for index, leaf in enumerate(passed.leaves)

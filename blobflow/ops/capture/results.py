@@ -76,6 +76,8 @@ class Template:
             for index, each in enumerate(given):
                 if each is item:
                     return partial(maker, index)
+        if type(item) is object and id(item) not in self._existing:
+            return self._object_maker(item)
         if trust.is_constant(item) or id(item) in self._existing or isinstance(item, type):
             return partial(_same, item)
         if isinstance(item, (Tensor, Blob)):

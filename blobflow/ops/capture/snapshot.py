@@ -6,6 +6,7 @@ What it cannot look into, or does not know to be pure, is an obstacle: the step 
 
 from __future__ import annotations
 
+import abc
 import functools
 import gc
 import itertools
@@ -65,6 +66,8 @@ _C_METHODS = (
 )
 # They read attributes whose names are not in the code.
 _REFLECTING = (getattr, hasattr, setattr, delattr, vars, dir)
+_ABC_CHECKS = ("_abc_instancecheck", "_abc_subclasscheck")
+_CALL = (operator.call, True)
 _REFLECTING_CLASSES = (operator.attrgetter, operator.methodcaller)
 
 
@@ -177,6 +180,7 @@ class Snapshot:
     def _follow(self, value: object, whole: bool, place: Place) -> None:
         if trust.is_constant(value) or value is ABSENT or id(value) in self._vouched:
             self.kept.append(value)
+            self.objects[id(value)] = value
         else:
             self._queue.append((value, whole, place))
 
@@ -190,6 +194,8 @@ class Snapshot:
             return
         if whole and any(item is each for each in (*_REFLECTING, *_REFLECTING_CLASSES)):
             self._is_reflecting = True
+        if kind is types.BuiltinFunctionType and getattr(item, "__name__", "") in _ABC_CHECKS:
+            self._add(Kind.PROBE, abc.get_cache_token, _CALL, Place("ABC.register", place.origin))
         self._is_reflecting |= kind in _REFLECTING_CLASSES
         if whole and class_attribute(kind, "_paths_read") is not ABSENT:
             for path in item._paths_read():  # type: ignore[attr-defined]
@@ -325,10 +331,8 @@ class Snapshot:
                 self._follow(value, True, place.at(Item(key)) if type(key) is str else place)
         elif whole:
             for index, value in enumerate(self._add(Kind.SEQUENCE, item, None, place, None)):
-                if trust.is_constant(value):
-                    self.kept.append(value)
-                else:
-                    self._follow(value, True, place.at(Item(index)))
+                is_plain = trust.is_constant(value)  # which needs no label
+                self._follow(value, True, place if is_plain else place.at(Item(index)))
         for key, use in () if whole else uses.items():
             if isinstance(key, Item) and (base is dict or type(key.key) is int):
                 kind = Kind.ITEM if base is dict else Kind.INDEX

@@ -152,7 +152,7 @@ class CapturedStep(Generic[P, R]):
     def __reduce__(self) -> str | tuple[object, ...]:
         """A copy starts without recordings. A decorated function goes by its name, as others do."""
         name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
+        found: object = sys.modules.get(self.__module__)
         if functools.reduce(lambda x, part: getattr(x, part, None), name.split("."), found) is self:
             return name
         return CapturedStep, (self._fn, self._check, self._limit, self._recompute, self._vouched)

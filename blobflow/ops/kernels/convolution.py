@@ -8,12 +8,14 @@ from typing import Any
 from . import elementwise, libraries, products
 from .conv_spec import ConvSpec
 from .cpu import convolution as cpu
+from .cpu import unpadded
 from .portable import im2col
 
 
 def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
     if not ctx.on_cuda:
         cpu.forward(x, w, bias, y, spec, relu)
+        unpadded.mend_forward(x, w, bias, y, spec, relu)
         return
     if bias is not None and libraries.conv.forward(ctx, x, w, y, spec, bias, relu):
         return
@@ -26,6 +28,7 @@ def forward(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: b
 def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
     if not ctx.on_cuda:
         cpu.data_gradient(dy, w, None, dx, spec)
+        unpadded.mend_data_gradient(dy, w, None, dx, spec)
     elif not libraries.conv.data_gradient(ctx, dy, w, dx, spec):
         im2col.data_gradient(ctx.xp, _gemm(ctx, spec), dy, w, dx, spec)
 
@@ -33,6 +36,7 @@ def data_gradient(ctx: Any, dy: Any, w: Any, dx: Any, spec: ConvSpec) -> None:
 def transposed(ctx: Any, x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec) -> None:
     if not ctx.on_cuda:
         cpu.data_gradient(x, w, bias, y, spec)
+        unpadded.mend_data_gradient(x, w, bias, y, spec)
         return
     data_gradient(ctx, x, w, y, spec)
     products.finish(ctx, y, bias, False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...devices.kernel_faults import Fault, error_for
 from .cuda.kernel import ceil_div, load
 
 WARPS, MOST_BLOCKS = 8, 1024
@@ -22,7 +23,7 @@ def run(
     kernel = load("cross_entropy.cu", "cross_entropy", T=logits.dtype, REDUCTION=mode)
     blocks = max(1, min(MOST_BLOCKS, ceil_div(len(logits), WARPS)))
     scratch = (ctx.workspace_address(8 * blocks), ctx._launch_stream.counters.ptr)
-    arrays = (logits, labels, loss, slope)
+    arrays = (logits, labels, loss, slope, ctx._launch_stream.report_address())
     kernel(ctx, (blocks, 1), (32, WARPS), *arrays, *scratch, *logits.shape, ignored)
 
 
@@ -32,7 +33,7 @@ def _on_host(logits: Any, labels: Any, loss: Any, slope: Any, ignored: int, redu
     labels = np.where(counted, labels, 0)
     wrong = labels[(labels < 0) | (labels >= classes)]
     if len(wrong):
-        raise IndexError(f"label {wrong[0]} is out of range for {classes} classes")
+        raise error_for(Fault.BAD_LABEL, wrong[0], classes)
     chosen = (np.arange(rows), labels)
     shifted = logits.astype(loss.dtype)
     shifted -= shifted.max(axis=1, keepdims=True)

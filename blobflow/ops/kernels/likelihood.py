@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...devices.kernel_faults import Fault, error_for
 from .cuda.kernel import ceil_div, load
 
 THREADS = 256
@@ -17,14 +18,21 @@ def forward(
     """`row_weights` gets the weight of each row's class, or 0 if the row is ignored."""
     if ctx.on_cuda:
         kernel = load("likelihood.cu", "forward", T=x.dtype)
-        arrays = (x, labels, class_weights, losses, row_weights)
+        arrays = (
+            x,
+            labels,
+            class_weights,
+            losses,
+            row_weights,
+            ctx._launch_stream.report_address(),
+        )
         kernel(ctx, (ceil_div(len(x), THREADS), 1), (THREADS, 1), *arrays, *x.shape, ignored)
         return
     rows = np.flatnonzero(labels != ignored)
     labels, classes = labels[rows], x.shape[1]
     wrong = labels[(labels < 0) | (labels >= classes)]
     if len(wrong):
-        raise IndexError(f"label {wrong[0]} is out of range for {classes} classes")
+        raise error_for(Fault.BAD_LABEL, wrong[0], classes)
     losses[...] = row_weights[...] = 0
     row_weights[rows] = 1 if class_weights is None else class_weights[labels]
     with np.errstate(all="ignore"):

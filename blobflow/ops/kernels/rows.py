@@ -1,7 +1,8 @@
 """Reads, writes and sums the rows that an index names.
 
 A table is contiguous (outer, length, inner), and the rows taken from it (outer, count, inner).
-`places` are `count` int64 values from `locate`. On a GPU, -1 stands for an index out of range.
+`places` are `count` int64 values from `locate`. On a GPU, tasks run on after that has failed,
+with -1 for an index out of range.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...devices.kernel_faults import Fault, error_for
 from ..dtypes import FLOATS, int64, widened
 from .cuda import pointwise
 from .cuda.kernel import ceil_div, load
@@ -24,7 +26,8 @@ def locate(ctx: Any, index: Any, base: Any, out: Any, size: int, step: int, wrap
     lowest = -size if wraps else 0
     if ctx.on_cuda:
         low = "-c" if wraps else "0"
-        formula = f"a < {low} || a >= c || b < 0 ? -1 : b + (a < 0 ? a + c : a) * d"
+        place = "b < 0 ? -1 : b + (a < 0 ? a + c : a) * d"
+        formula = f"a < {low} || a >= c ? FAULT(BAD_INDEX, a, c) : {place}"
         pointwise.run(ctx, formula, (index, base, size, step), out, int64)
         return
     check_range(index, lowest, size)
@@ -35,7 +38,7 @@ def locate(ctx: Any, index: Any, base: Any, out: Any, size: int, step: int, wrap
 def check_range(index: Any, lowest: int, size: int) -> None:
     for extreme in (int(index.min()), int(index.max())) if index.size else ():
         if not lowest <= extreme < size:
-            raise IndexError(f"index {extreme} is out of range for a dimension of size {size}")
+            raise error_for(Fault.BAD_INDEX, extreme, size)
 
 
 def take(ctx: Any, table: Any, places: Any, out: Any) -> None:

@@ -24,7 +24,9 @@ def forward(ctx: Any, x: Any, y: Any, algorithm: str, causal_rows: int) -> None:
     if not ctx.on_cuda:
         with np.errstate(all="ignore"):
             y[...] = _on_host(x.astype(widened(x.dtype), order="C"), algorithm, causal_rows)
-    elif not (_for_cudnn(algorithm, x) and libraries.softmax.forward(ctx, x, y, algorithm)):
+    elif _for_cudnn(algorithm, x) and libraries.softmax.forward(ctx, x, y, algorithm):
+        _launch(ctx, "forward", algorithm, x, y, (x, y, None), 1.0, 0, repair=True)
+    else:
         own_forward(ctx, x, y, None, algorithm, 1.0, causal_rows)
 
 
@@ -58,11 +60,20 @@ def _for_cudnn(algorithm: str, source: Any) -> bool:
 
 
 def _launch(
-    ctx: Any, name: str, algorithm: str, source: Any, target: Any, arrays: Any, *settings: float
+    ctx: Any,
+    name: str,
+    algorithm: str,
+    source: Any,
+    target: Any,
+    arrays: Any,
+    *settings: float,
+    repair: bool = False,
 ) -> None:
     outer, length, inner = source.shape
     rows, mode = outer * inner, ALGORITHMS.index(algorithm)
-    kernel = load("softmax.cu", name, T=source.dtype, OUT=target.dtype, ALGORITHM=mode)
+    # Those of float32, which float16 cannot hold and float64 does not have as such.
+    options = {"REPAIR": repair, "HAS_SUBNORMALS": target.dtype.name in ("float32", "bfloat16")}
+    kernel = load("softmax.cu", name, T=source.dtype, OUT=target.dtype, ALGORITHM=mode, **options)
     kernel(ctx, (ceil_div(rows, WARPS), 1), (32, WARPS), *arrays, rows, length, inner, *settings)
 
 

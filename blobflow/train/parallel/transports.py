@@ -10,6 +10,8 @@ backward: in a stream or a CUDA graph, whatever came behind it would wait for th
 
 from __future__ import annotations
 
+import atexit
+import threading
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, Protocol
@@ -23,9 +25,11 @@ from ...devices.cuda.device import CUDA
 from ...devices.device import Device
 from ...devices.storage import HOST, Storage
 from ...scheduler.errors import DeviceUnavailableError
+from . import ending
 from .channel import Channel
 
 BACKENDS = ("auto", "mpi", "nccl")
+ERROR_POLL_SECONDS = 0.5
 
 Finish = Callable[[], object]
 
@@ -107,17 +111,19 @@ def _bus_id(index: int) -> str:
 
 @cache  # models on the same cards share it: two communicators at once can deadlock
 def _open_nccl(channel: Channel, index: int, cards: tuple[str, ...]) -> OverNCCL:
-    import cupy
     from cupy.cuda import nccl
+
+    from ...devices.cuda.cards import on_card
 
     if not nccl.available:
         raise DeviceUnavailableError(
             "NCCL is not available. Run pip install nvidia-nccl-cu13 (or -cu12, as for CuPy), "
             'or pass backend="mpi".'
         )
-    with cupy.cuda.Device(index):
+    with on_card(index):
         key = channel.gather("start NCCL", nccl.get_unique_id() if channel.rank == 0 else None)[0]
         comm = nccl.NcclCommunicator(channel.size, key, channel.rank)
+    watch_for_errors(comm.check_async_error)
     kinds = {"float32": nccl.NCCL_FLOAT32, "float64": nccl.NCCL_FLOAT64}
 
     def add_up(array: Any, ctx: Context) -> None:
@@ -125,6 +131,21 @@ def _open_nccl(channel: Channel, index: int, cards: tuple[str, ...]) -> OverNCCL
         comm.allReduce(address, address, array.size, kind, nccl.NCCL_SUM, ctx.stream.ptr)
 
     return OverNCCL(channel, CUDA(index, streams=1), add_up)
+
+
+def watch_for_errors(check: Callable[[], object]) -> None:
+    """A collective whose link fails never ends, and NCCL says so only if `check` asks it."""
+    stopped = threading.Event()
+
+    def watch() -> None:
+        while not stopped.wait(ERROR_POLL_SECONDS):
+            try:
+                check()
+            except RuntimeError as error:
+                ending.abort("NCCL has failed", error)
+
+    threading.Thread(target=watch, name="blobflow NCCL watch", daemon=True).start()
+    atexit.register(stopped.set)
 
 
 def _copy(role: str, source: Blob, target: Blob) -> None:

@@ -15,8 +15,8 @@ template <class X> INLINE X block_sum(X x) {
 }
 
 KERNEL cross_entropy(const T* __restrict__ logits, const i64* __restrict__ labels, A* loss,
-                     T* __restrict__ slope, A* parts, unsigned* counter, i64 rows, int classes,
-                     i64 ignored) {
+                     T* __restrict__ slope, u64* report, A* parts, unsigned* counter, i64 rows,
+                     int classes, i64 ignored) {
   int lane = threadIdx.x, t = threadIdx.y * 32 + lane;
   A divisor = 1;
   if (REDUCTION == 0) {
@@ -38,6 +38,7 @@ KERNEL cross_entropy(const T* __restrict__ logits, const i64* __restrict__ label
     bool skipped = label == ignored, valid = label >= 0 && label < classes;
     A own = skipped ? 0 : valid ? log(sum) + (largest - cast<A>(x[label])) : A(NOT_A_NUMBER);
     if (lane == 0) {
+      if (!skipped && !valid) report_fault(report, BAD_LABEL, label, classes);
       total += own;
       if (REDUCTION == 2) loss[row] = own;
     }

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from ....devices.cuda.kernel_launch import KernelLaunch
+from ....devices.kernel_faults import Fault
 from .addresses import resolved
 from .rehearsal import Rehearsal
 
@@ -35,6 +36,10 @@ C_TYPES = {
     "uint64": "u64",
 }
 _STRUCT_CODES = dict(zip(C_TYPES.values(), "HHfd?bhiqBHIQ", strict=True))
+_FAULTS = f"enum {{ {', '.join(f'{kind.name} = {kind.value}' for kind in Fault)} }};\n"
+# CuPy appends -ftz=true, which turns subnormal numbers into zeros and overrules an earlier
+# -ftz=false. After the last option here, NVRTC takes it for the name of a folder.
+_OPTIONS = ("--std=c++17", "--include-path")
 
 
 def c_type(dtype: Any) -> str:
@@ -79,7 +84,9 @@ class Kernel:
         macros = {key: _macro(value) for key, value in settings.items()}
         defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
         self.name = name
-        self.source = f"{read_source('prelude.cuh')}{defines}{_with_includes(shared)}\nKERNEL {own}"
+        self.source = (
+            f"{read_source('prelude.cuh')}{_FAULTS}{defines}{_with_includes(shared)}\nKERNEL {own}"
+        )
         parameters = re.search(rf"{name}\((.*?)\) {{", own, re.DOTALL)
         assert parameters is not None
         codes = [_struct_code(parameter, macros) for parameter in parameters[1].split(",")]
@@ -109,7 +116,7 @@ class Kernel:
     def _load(self, stream: Any) -> tuple[Any, int]:
         import cupy
 
-        compiled = cupy.RawKernel(self.source, self.name, options=("--std=c++17",))
+        compiled = cupy.RawKernel(self.source, self.name, options=_OPTIONS)
         if "extern __shared__" in self.source:  # past 48 KiB, a kernel has to ask
             free = stream.card.shared_bytes - compiled.shared_size_bytes
             compiled.max_dynamic_shared_size_bytes = free

@@ -1,5 +1,8 @@
 // Functions that elementwise formulas may use, with NumPy's answers where C has others or none.
 
+// Fails the task, and gives -1 to go on with.
+#define FAULT(kind, value, bound) (report_fault(report, kind, value, bound), A(-1))
+
 template <class X> struct is_float { static constexpr bool value = X(0.5) != X(0) && X(0.5) != X(1); };
 
 template <class X> INLINE X maximum(X a, X b) { return a > b || a != a ? a : b; }

@@ -92,6 +92,16 @@ template <class X> INLINE X warp_max(X x) {
   return x;
 }
 
+// Fails the task: see devices/cuda/faults.py. Of several reports, the task names an early one.
+INLINE void report_fault(u64* report, int kind, i64 value, i64 bound) {
+  u64 address = u64(report) & 0xfffffffffffeull, site = u64(report) >> 48;
+  u64* slot = u64(report) & 1 ? *(u64**)address : (u64*)address;
+  if (*(volatile u64*)slot) return;
+  *(Pack<u64, 2>*)slot = {{site << 48 | u64(kind) << 40 | (bound & 0xffffffffffull), u64(value)}};
+  __threadfence_system();
+  *(volatile u64*)slot[2] = 1;
+}
+
 // True in the one block of `blocks` that gets here last, which then sees what all the others wrote.
 // Adding up in that block, in a fixed order, gives the same bits every time; atomic adds would not.
 INLINE bool is_last_block(unsigned* counter, unsigned blocks) {

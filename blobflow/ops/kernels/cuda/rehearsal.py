@@ -68,8 +68,16 @@ class Rehearsal:
         self.script = Script()
         self._arrays = arrays
         self._launch_stream = SimpleNamespace(
-            ordinal=stream.ordinal, card=stream.card, counters=Place(arrays)
+            is_capturing=stream.is_capturing,
+            ordinal=stream.ordinal,
+            card=stream.card,
+            counters=Place(arrays),
+            report_address=self._report_address,
         )
+
+    def _report_address(self) -> Place:
+        self.script.reports = True
+        return Place(self._arrays + 3)
 
     def workspace_address(self, nbytes: int) -> Place:
         self.script.workspace_bytes = max(self.script.workspace_bytes, nbytes)

@@ -13,5 +13,6 @@ cdef class LibraryCall:
 cdef class Script:
     cdef readonly list steps
     cdef public object workspace_bytes, spare_bytes
+    cdef public bint reports
 
     cpdef int run(self, ctx, stream, list addresses) except -1

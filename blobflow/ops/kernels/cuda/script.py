@@ -30,6 +30,7 @@ class Script:
     def __init__(self) -> None:
         self.steps: list[Any] = []
         self.workspace_bytes = self.spare_bytes = 0
+        self.reports = False
 
     def run(self, ctx: Any, stream: Any, addresses: list[Any]) -> int:
         """`addresses` are those of the arrays' Blobs. Those of the scratch memory are added."""
@@ -39,6 +40,8 @@ class Script:
         addresses.append(stream.counters.ptr)
         addresses.append(workspace)
         addresses.append(spare)
+        if self.reports:
+            addresses.append(stream.report_address())
         for step in self.steps:
             if isinstance(step, LibraryCall):
                 call = step

@@ -14,6 +14,14 @@ KERNEL forward(const T* __restrict__ x, OUT* __restrict__ y, A* log_totals, i64 
   x += start_of(row, length, inner), y += start_of(row, length, inner);
   auto score = [&](i64 c) { return cast<A>(x[c * inner]) * scale; };
 
+  if (REPAIR) {  // `y` is cuDNN's, which has zeros for a row of -inf and for subnormal numbers
+    bool is_suspect = cast<A>(x[0]) == -INF;
+    if (ALGORITHM != LOG && HAS_SUBNORMALS)
+      _Pragma("unroll 4") for (i64 c = threadIdx.x; c < length; c += 32)
+        is_suspect |= cast<A>(y[c * inner]) == 0 && cast<A>(x[c * inner]) > -INF;
+    if (!warp_max(int(is_suspect))) return;
+  }
+
   A largest = 0, total = 0;
   if (ALGORITHM != FAST) {
     largest = -INF;

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 _MAX_HEAD_SIZE = 128  # the most that the backward pass takes on every card
+_MAX_GRID = 65535  # its kernels have a block for each, in the second and third dimensions
 
 
 def supported(
@@ -30,6 +31,7 @@ def supported(
         v_shape[0] == batch
         and tuple(k_shape) == (batch, key_heads, keys, key_size)
         and heads % key_heads == 0
+        and max(batch, heads) <= _MAX_GRID
         and min(queries, keys) > 1  # length 1 takes decoding kernels, which are not for training
         and all(size % 8 == 0 and size <= _MAX_HEAD_SIZE for size in (key_size, value_size))
     )

@@ -17,6 +17,7 @@ _OUTPUT_DTYPES = {
     "float64": ("float64",),
 }
 _MAX_PLANS = 4096
+_MAX_SIZE = 2**31 - 1  # of one dimension
 
 # Holds only products whose operands need no copy, so a hit can launch at once.
 _plans: dict[Hashable, MatmulPlan] = {}
@@ -87,6 +88,9 @@ def _multiply(
         if transpose_b:
             b = b.T
         _check(a, b, bias, out)
+        if max(*a.shape[-2:], b.shape[-1]) > _MAX_SIZE:
+            _multiply_in_halves(ctx, a, b, bias, out, alpha, beta, relu, tf32)
+            return
         plan = _plan(ctx, a, b, bias, out, misalignment, relu, tf32)
         if plan is None:
             _multiply_indirectly(ctx, a, b, bias, out, alpha, beta, relu, tf32)
@@ -155,6 +159,38 @@ def _plan(
         bias=0 if bias is None else bias.data.ptr,
         relu=relu,
     )
+
+
+def _multiply_in_halves(
+    ctx: Context,
+    a: Array,
+    b: Array,
+    bias: Array | None,
+    out: Array,
+    alpha: float,
+    beta: float,
+    relu: bool,
+    tf32: bool,
+) -> None:
+    """Cut the longest dimension in two."""
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    longest = max(rows, depth, columns)
+    if longest == depth and relu:
+        raise ValueError(f"cuBLAS cannot apply ReLU to a sum of {depth} products")
+    middle = longest // 2 // VECTOR_BYTES * VECTOR_BYTES
+    for part in (slice(0, middle), slice(middle, None)):
+        if longest == depth:
+            _multiply(
+                ctx, a[..., part], b[..., part, :], False, bias, out, alpha, beta, False, tf32
+            )
+            bias, beta = None, 1.0
+        elif longest == rows:
+            _multiply(
+                ctx, a[..., part, :], b, False, bias, out[..., part, :], alpha, beta, relu, tf32
+            )
+        else:
+            own = None if bias is None else bias[part]
+            _multiply(ctx, a, b[..., part], False, own, out[..., part], alpha, beta, relu, tf32)
 
 
 def _multiply_indirectly(

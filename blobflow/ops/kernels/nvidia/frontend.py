@@ -20,10 +20,6 @@ from .execution import Execution
 from .staging import VECTOR_BYTES, packed_copy
 
 VERSION = tuple(int(part) for part in re.findall(r"\d+", cudnn.__version__)[:3])
-if VERSION < (1, 23):
-    raise ImportError(
-        f"blobflow needs nvidia-cudnn-frontend 1.23 or later, and found {cudnn.__version__}"
-    )
 
 # Older versions hand cuDNN a float32 scale where it reads a float64, and the result is all zeros.
 HANDLES_FLOAT64 = VERSION >= (1, 35)
