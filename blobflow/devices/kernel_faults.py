@@ -13,6 +13,7 @@ class Fault(enum.IntEnum):
     BAD_LABEL = 2
     BAD_WEIGHTS = 3
     BAD_PROBABILITY = 4
+    ZERO_DIVISOR = 5
 
 
 def error_for(kind: int, value: int = 0, bound: int = 0) -> Exception:
@@ -31,3 +32,5 @@ def error_for(kind: int, value: int = 0, bound: int = 0) -> Exception:
                 "binary_cross_entropy needs an input and a target between 0 and 1. For logits, use "
                 "binary_cross_entropy_with_logits"
             )
+        case Fault.ZERO_DIVISOR:
+            return ZeroDivisionError("division of integers by zero")
