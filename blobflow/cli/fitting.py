@@ -56,14 +56,15 @@ def fit(
                 older = job.mean(loss, len(x))
             bar.set_description(_title(progress), refresh=False)
             bar.update()
+            if index + 1 == steps:  # before the last save, which `sync` would wait for
+                network.sync()
+                seconds = time.perf_counter() - start
             if (index + 1) % steps_per_epoch == 0:
                 progress.epochs_done += 1
                 if saver.path is not None:  # a diverged run must not replace a good file
                     _finite_loss(job.mean(loss, len(x)))
                     _check_finite_weights(network.model)
                     saver.save(progress)
-        network.sync()
-        seconds = time.perf_counter() - start
         bar.set_postfix(loss=_finite_loss(job.mean(loss, len(x))))
     return (steps - first) * flags.batch_size / seconds
 

@@ -146,7 +146,9 @@ class Saver:
         self._finish()  # the write of an epoch ago. A run that cannot save should not go on
         extra = {_KEY: msgspec.to_builtins(progress)}
         try:
-            self.writing = train.save(self.path, self.model, self.optimizer, extra=extra)
+            self.writing = train.save(
+                self.path, self.model, self.optimizer, extra=extra, wait=False
+            )
         except OSError as error:
             raise CommandError(f"--save: {error}") from error
 

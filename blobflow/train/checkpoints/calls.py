@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...devices.registry import resolve
 from ...layers.module import Module
 from ...scheduler.errors import CaptureError
 from ...scheduler.origins import locate, user_origin
 from ...scheduler.task import Task
 from ...scheduler.threads import refuse_inside_task, this_thread
+from ..model_devices import devices_of
 from ..optimizer import Optimizer
 
 
@@ -21,11 +23,13 @@ def save(
     optimizer: Optimizer | None = None,
     *,
     extra: Mapping[str, Any] | None = None,
+    wait: bool = True,
 ) -> Task:
-    """Submit a task that replaces `path` by the state at this place in the program.
+    """Replace `path` by the state at this place in the program, or raise.
 
-    Later tasks wait for a copy to the host, and never for the disk. `extra` holds JSON values of
-    your own, which `load` returns.
+    `extra` holds JSON values of your own, which `load` returns. With `wait=False` the file is
+    written in the background: `sync` on the model's device waits for it, and that or the next
+    `save` raises its failure.
     """
     from . import file, header, optimizer_state, random_state, weights, writer
 
@@ -41,7 +45,7 @@ def save(
     metadata = header.encode(
         header.Header(described, random_state.collect(model), header.plain(extra or {}, "extra"))
     )
-    return writer.submit(target, tensors, metadata)
+    return writer.write(target, tensors, metadata, devices_of(model) or [resolve(None)], wait)
 
 
 def load(
@@ -49,8 +53,9 @@ def load(
 ) -> dict[str, Any]:
     """Restore a checkpoint or a plain safetensors file in place, and return its `extra`.
 
-    It waits for earlier saves to `path`. If anything does not fit, a `ValueError` lists all of it,
-    and nothing is changed.
+    With an optimizer it resumes a run, and so restores the random state too. It waits for an
+    earlier save to `path`. If anything does not fit, a `ValueError` lists all of it, and nothing
+    is changed.
     """
     from . import file, optimizer_state, random_state, weights, writer
 
@@ -72,7 +77,7 @@ def load(
         return {}
     if optimizer is not None and saved.header.optimizer is not None:
         optimizer_state.restore(saved.header.optimizer, state, optimizer, model)
-    random_state.restore(saved.header.random, model)
+        random_state.restore(saved.header.random, model)
     return saved.header.extra
 
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from safetensors.numpy import save_file
 
 from ...devices.bfloat import load_bfloat16
 from . import header
+from .scratch import remove_leftovers, scratch_folder
 
 _READABLE = {"BOOL", "BF16", "F16", "F32", "F64"} | {
     f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64)
@@ -42,22 +41,22 @@ def replaceable(path: str | os.PathLike[str]) -> Path:
 
 def replace(target: Path, metadata: dict[str, str], arrays: dict[str, NDArray[Any]]) -> None:
     """After a failure or a power cut, `target` is the whole old file or the whole new one."""
+    remove_leftovers(target.parent)  # first, since they may be what fills the disk
+    contiguous = {key: np.asarray(x, order="C") for key, x in arrays.items()}
     # A folder, so that it also takes the temporary file of safetensors' own.
-    folder = Path(tempfile.mkdtemp(".partial", ".", target.parent))
-    try:
+    with scratch_folder(target.parent) as folder:
         written = folder / "checkpoint"
         written.touch()  # to learn the permissions of a new file, which safetensors narrows
         mode = stat.S_IMODE((target if target.exists() else written).stat().st_mode)
-        save_file({key: np.asarray(x, order="C") for key, x in arrays.items()}, written, metadata)
+        try:
+            save_file(contiguous, written, metadata)
+        except SafetensorError as error:
+            error.__traceback__ = None  # its frames would keep the arrays alive
+            raise OSError(f"cannot write {target}: {error}") from error
         written.chmod(mode)
         _flush(written)
         written.replace(target)
         _flush(target.parent)
-    except SafetensorError as error:
-        error.__traceback__ = None  # its frames would keep the arrays alive
-        raise OSError(f"cannot write {target}: {error}") from error
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _flush(path: Path) -> None:

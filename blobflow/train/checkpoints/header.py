@@ -15,7 +15,7 @@ import numpy as np
 
 from ...devices.arguments import as_count, as_seed
 
-VERSION = 1  # raise it with any change to these records or to the tensors' keys
+VERSION = 1  # raise it with any change to the records or the tensors' keys, but an optional field
 STATE_PREFIX = "optimizer/"  # then the parameter's name, a slash, and the state's name
 
 _KEY = "blobflow"  # the only one: safetensors writes several in an order that varies
@@ -32,9 +32,9 @@ class SavedOptimizer(msgspec.Struct):
     groups: list[SavedGroup]
 
 
-class DeviceRandom(msgspec.Struct):
+class SeedAndCount(msgspec.Struct):
     seed: int
-    count: int  # of random tasks since the seed was set
+    count: int  # of the random tasks, or the new seeds, since the seed was set
 
     def __post_init__(self) -> None:
         as_seed(self.seed)
@@ -42,9 +42,10 @@ class DeviceRandom(msgspec.Struct):
 
 
 class SavedRandom(msgspec.Struct):
-    devices: list[DeviceRandom]  # the model's, in the order of its tensors
-    default_device: DeviceRandom
+    devices: list[SeedAndCount]  # the model's, in the order of its tensors
+    default_device: SeedAndCount
     initializer: dict[str, Any]  # of the generator behind `bf.manual_seed`
+    new_seeds: SeedAndCount | None = None  # the stream that Loaders take theirs from
 
     def __post_init__(self) -> None:
         try:

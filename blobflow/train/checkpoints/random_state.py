@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from ...devices.device import Device
 from ...devices.registry import resolve
+from ...devices.seeds import seed_stream
 from ...layers.module import Module
 from ...layers.parameter import generator
 from ..model_devices import devices_of
-from .header import DeviceRandom, SavedRandom
+from .header import SavedRandom, SeedAndCount
 
 
 def collect(model: Module) -> SavedRandom:
-    default, *own = (DeviceRandom(device._seed, device._random_tasks) for device in _devices(model))
-    return SavedRandom(own, default, dict(generator().bit_generator.state))
+    default, *own = (SeedAndCount(device._seed, device._random_tasks) for device in _devices(model))
+    new_seeds = SeedAndCount(seed_stream().seed, seed_stream().drawn)
+    return SavedRandom(own, default, dict(generator().bit_generator.state), new_seeds)
 
 
 def restore(saved: SavedRandom, model: Module) -> None:
@@ -25,6 +27,8 @@ def restore(saved: SavedRandom, model: Module) -> None:
     for device, state in zip(_devices(model), states, strict=False):
         device._seed, device._random_tasks = state.seed, state.count
     generator().bit_generator.state = saved.initializer
+    if saved.new_seeds is not None:
+        seed_stream().resume(saved.new_seeds.seed, saved.new_seeds.count)
 
 
 def _devices(model: Module) -> list[Device]:
