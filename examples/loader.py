@@ -56,8 +56,8 @@ def main(argv: list[str] | None = None) -> None:
         return loss
 
     augment = train.CropFlip(padding=2, mean=80, std=64)
-    seen = Bars(range(300))
-    loader = train.Loader(seen, 32, shuffle=True, device=device, batch_transform=augment)
+    seen = Bars(range(300))  # it shares nothing between calls, so threads may read it
+    loader = train.Loader(seen, 32, shuffle=True, device=device, batch_transform=augment, workers=2)
     with bf.trace() if options.trace else contextlib.nullcontext() as trace, loader:
         for epoch in range(options.epochs):
             # Reading a loss waits for its step, so they are read after the epoch.

@@ -10,6 +10,8 @@ from blobflow.cli.datasets import Split
 from blobflow.cli.errors import CommandError
 from blobflow.cli.job import Job
 from blobflow.cli.resuming import Flags
+from blobflow.devices.cpu import usable_cores
+from blobflow.train.loader import DEFAULT_WORKERS
 
 _SIDE_PER_SHIFT = 8  # as with the usual 4 pixels of CIFAR's 32
 # Steps on small batches are short, so the loop must be more of them ahead to keep the device busy.
@@ -40,6 +42,7 @@ def loading(
         device=device,
         seed=flags.seed,
         batch_transform=train.CropFlip(padding) if training and flags.augment else None,
+        workers=min(len(usable_cores()), DEFAULT_WORKERS),  # decoding files is thread-safe
         prefetch=_DEEP_PREFETCH if is_small else _PREFETCH,
         rank=job.rank,
         world_size=job.size,

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from ..devices.arguments import as_count, as_seed
+from ..devices.arguments import as_count
 from ..devices.assumptions import outside_step
 from ..devices.cpu import CPU, MAX_WORKERS, usable_cores
 from ..devices.device import Device
 from ..devices.registry import resolve
 from ..scheduler import waiting
-from .loading.batch import outcome, submit
+from .loading.batch import outcome, run_here, submit
 from .loading.crop_flip import CropFlip
 from .loading.feed import Feed
 from .loading.order import Order, Shard
-from .loading.reader import Reader, Transform
-from .loading.sources import Source
+from .loading.reader import Reader, Transform, runs_user_code
+from .loading.seeding import Seeding
+from .loading.sources import Source, count_samples
 
 __all__ = ["CropFlip", "Loader"]
 
@@ -38,8 +39,9 @@ class Loader:
 
     `dataset` is an array, anything with `__len__` and `__getitem__`, or a tuple or dict of those
     with one entry for each sample. Samples are arrays, numbers, or tuples or dicts of them.
-    `transform(sample, rng)` and then `batch_transform(batch, rng)` run on `workers` threads, up to
-    `prefetch` batches ahead. With `world_size` ranks, each gets its part of every `batch_size`.
+    Each goes through `transform(sample, rng)`, and each batch through `batch_transform`. Arrays
+    are read on threads, up to `prefetch` batches ahead. Code of your own runs on the loop's thread,
+    unless you ask for `workers`. With `world_size` ranks, each gets its part of every batch.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class Loader:
         *,
         device: Device | str | None = None,
         drop_last: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         transform: Transform | None = None,
         batch_transform: Transform | None = None,
         workers: int | None = None,
@@ -66,25 +68,27 @@ class Loader:
         if not isinstance(shuffle, (bool, np.bool_, int)):  # a device, say
             raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
         world_size = as_count("world_size", world_size)
-        self._dataset, self._source = dataset, Source(dataset)
+        self._dataset = dataset
         self._settings = Order(
             samples=0,
             batch_size=as_count("batch_size", batch_size),
             shuffle=bool(shuffle),
             drop_last=bool(drop_last),
-            seed=as_seed(seed),
+            seed=0,
             rank=as_count("rank", rank, 0, world_size - 1),
             world_size=world_size,
         )
+        self._order()  # checks the data set
         self._transforms = transform, batch_transform
-        workers = min(len(usable_cores()), DEFAULT_WORKERS) if workers is None else workers
-        self._worker_count = as_count("workers", workers, 1, MAX_WORKERS)
+        self._worker_count = (
+            None if workers is None else as_count("workers", workers, 0, MAX_WORKERS)
+        )
         self._prefetch = as_count("prefetch", prefetch, 1, MAX_PREFETCH)
         self._device = resolve(device)
+        is_random = shuffle or transform is not None or batch_transform is not None
+        self._seeding = Seeding(0 if seed is None and not is_random else seed, self._settings)
         self._epoch = 0
         self._workers: CPU | None = None
-        self._reader: Reader | None = None
-        self._head_start: dict[tuple[int, Order], Feed] = {}  # at most one, by epoch and order
 
     @property
     def dataset(self) -> Any:
@@ -107,18 +111,20 @@ class Loader:
     @epoch.setter
     def epoch(self, epoch: int) -> None:
         self._epoch = as_count("epoch", epoch, 0, 2**32 - 1)
+        self._seeding.resume()
 
     def __len__(self) -> int:
         """The steps of an epoch, which are the same on every rank."""
         return self._order().steps
 
     def __iter__(self) -> Iterator[Any]:
+        seed, epoch = self._seeding.key(self._epoch)
         self._epoch += 1
-        return self._batches(self._epoch - 1, self._order())
+        return self._batches(seed, epoch)
 
     def close(self) -> None:
-        """Forget what was read ahead, and end the threads. A later loop starts afresh."""
-        workers, self._workers, self._reader, self._head_start = self._workers, None, None, {}
+        """End the threads. A later loop starts new ones."""
+        workers, self._workers = self._workers, None
         if workers is not None:
             workers._queue.drop_queued()
             workers.close()
@@ -130,37 +136,40 @@ class Loader:
         self.close()
 
     def _order(self) -> Order:
-        return self._settings._replace(samples=len(self._source))
+        return self._settings._replace(samples=count_samples(self._dataset))
 
-    def _batches(self, epoch: int, order: Order) -> Iterator[Any]:
+    def _batches(self, seed: int, epoch: int) -> Iterator[Any]:
+        order = self._order()._replace(seed=seed)
         if not order.steps:
             return
-        feed = self._head_start.pop((epoch, order), None)
-        self._head_start = {}
-        feed = feed or self._start(epoch, order)
+        feed = self._start(epoch, order)
         try:
-            for _ in range(order.steps - 1):
+            for _ in range(order.steps):
                 yield feed.take()
-            last = [feed.take()]  # in a list, so that this frame does not keep the batch
-        except BaseException:
+        finally:
             feed.stop()
-            raise
-        # Before the last batch is out, since a loop over `zip` may not ask again.
-        self._head_start = {(epoch + 1, order): feed}
-        del feed
-        yield last.pop()
 
     @outside_step()
     def _start(self, epoch: int, order: Order) -> Feed:
+        """Nothing is kept from the epoch before, since the data may have changed in any way."""
         waiting.check_may_wait(self._device._queue)
+        source, size = Source(self._dataset), order.largest_shard
+        trial = Shard(np.arange(min(size, 2)), slice(0, size), size, order.seed, epoch, 0)
+        new_reader = partial(Reader, source, *self._transforms, trial)
+        workers = self._workers_for(source)
+        if workers is not None and runs_user_code(source, *self._transforms):
+            reader = outcome(submit(workers, "read first sample", lambda ctx: new_reader()))
+        else:
+            reader = run_here(new_reader)
+        return Feed(reader, order.shards(epoch), workers, self._device, self._prefetch)
+
+    def _workers_for(self, source: Source) -> CPU | None:
+        count = self._worker_count
+        if count is None and not runs_user_code(source, *self._transforms):
+            count = min(len(usable_cores()), DEFAULT_WORKERS)
+        if not count:
+            return None
         if self._workers is None or self._workers.closed:
             # `prefetch` is their limit. Their own would make `exec` wait for reads far ahead.
-            self._workers = _Workers(self._worker_count, max_pending=2**60, max_pending_bytes=2**60)
-        if self._reader is None:
-            size = order.largest_shard
-            trial = Shard(np.arange(min(size, 2)), slice(0, size), size, order.seed, 0, 0)
-            arguments = (self._source, *self._transforms, trial)
-            task = submit(self._workers, "read first sample", lambda ctx: Reader(*arguments))
-            self._reader = outcome(task)
-        reader = copy.copy(self._reader)  # each feed stops on its own
-        return Feed(reader, order, epoch, self._workers, self._device, self._prefetch)
+            self._workers = _Workers(count, max_pending=2**60, max_pending_bytes=2**60)
+        return self._workers

@@ -38,8 +38,8 @@ def test_half_of_the_images_are_flipped():
 def test_a_loader_gives_what_a_call_does_and_passes_the_rest_on():
     crop = CropFlip(2, mean=MEAN, std=STD)
     data = {"label": np.arange(9), "image": np.stack([IMAGE + step for step in range(9)])}
-    direct = Loader(data, 4, batch_transform=crop)
-    called = Loader(data, 4, batch_transform=lambda batch, rng: crop(batch, rng))
+    direct = Loader(data, 4, seed=0, batch_transform=crop)
+    called = Loader(data, 4, seed=0, batch_transform=lambda batch, rng: crop(batch, rng))
     for step, (found, expected) in enumerate(zip(direct, called, strict=True)):
         np.testing.assert_array_equal(found["image"].numpy(), expected["image"].numpy())
         assert found["label"].numpy()[0] == expected["label"].numpy()[0] == 4 * step

@@ -4,6 +4,7 @@ import collections
 
 import numpy as np
 import pytest
+from support.jobs import run_job
 
 import blobflow as bf
 from blobflow import layers, ops, train
@@ -44,7 +45,7 @@ def noisy(pair, rng):
 AUGMENTED = [{"transform": noisy}, {"batch_transform": CropFlip(2)}]
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [None, 1, 3])
 @pytest.mark.parametrize(
     "dataset",
     [(IMAGES, LABELS), PAIRS, [[*pair] for pair in zip(IMAGES, LABELS, strict=True)]],
@@ -81,8 +82,9 @@ def test_drop_last(count, sizes):
     ids=["fortran", "strided", "big-endian", "bool", "bfloat16", "empty rows"],
 )
 def test_any_array(array):
-    order = np.concatenate(list(Loader(LABELS, 8, shuffle=True)))
-    np.testing.assert_array_equal(np.concatenate(list(Loader(array, 8, True))), array[order])
+    order = np.concatenate(list(Loader(LABELS, 8, shuffle=True, seed=0)))
+    found = np.concatenate(list(Loader(array, 8, shuffle=True, seed=0)))
+    np.testing.assert_array_equal(found, array[order])
 
 
 def test_a_memory_mapped_array_and_a_tensor(dev, tmp_path):
@@ -95,7 +97,7 @@ def test_a_memory_mapped_array_and_a_tensor(dev, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"transform": lambda pair, rng: pair}, AUGMENTED[1]])
 def test_channels_stay_last_in_memory(dev, options):
     nhwc = np.ascontiguousarray(IMAGES.transpose(0, 2, 3, 1))
-    options = options | {"device": dev, "workers": 2}
+    options = options | {"device": dev, "workers": 2, "seed": 0}
     found, _ = next(iter(Loader((nhwc.transpose(0, 3, 1, 2), LABELS), 8, **options)))
     expected, _ = next(iter(Loader((IMAGES, LABELS), 8, **options)))
     np.testing.assert_array_equal(found.numpy(), expected.numpy())
@@ -142,7 +144,7 @@ def test_the_batches_are_the_same_for_any_workers_and_after_resuming(dataset, op
     first = Loader((IMAGES, LABELS), 8, True, seed=5, workers=1, prefetch=1, **options)
     epochs = [epoch_of(first) for _ in range(3)]
     assert first.epoch == 3
-    for workers in (2, 5):
+    for workers in (None, 0, 2, 5):
         loader = Loader(dataset, 8, True, seed=5, workers=workers, **options)
         np.testing.assert_equal([epoch_of(loader), epoch_of(loader)], epochs[:2])
         for epoch in (1, 0, 2):
@@ -187,7 +189,7 @@ def test_loading_leaves_the_random_numbers_of_the_device_alone(dev):
 @pytest.mark.parametrize(("batch_size", "ranks"), [(10, 3), (8, 2), (2, 3)])
 def test_the_shards_join_to_the_batch_of_one_process(dev, options, batch_size, ranks):
     def load(**shard):
-        loader = Loader((IMAGES, LABELS), batch_size, True, device=dev, **options, **shard)
+        loader = Loader((IMAGES, LABELS), batch_size, True, device=dev, seed=0, **options, **shard)
         loader.epoch = 4
         return epoch_of(loader), len(loader)
 
@@ -217,8 +219,106 @@ def test_a_data_set_may_grow_between_epochs():
     assert np.concatenate(list(loader)).tolist() == dataset
 
 
+def order_of(loader):
+    return np.concatenate(list(loader)).tolist()
+
+
+def test_without_a_seed_a_new_loader_has_a_new_order_that_manual_seed_fixes():
+    def orders(seed):
+        bf.manual_seed(seed)
+        return [order_of(Loader(LABELS, 8, shuffle=True)) for _ in range(3)]
+
+    assert len({*map(tuple, orders(1) + orders(2))}) == 6
+    assert orders(1) == orders(1)
+
+
+def test_manual_seed_reaches_a_loader_that_exists_unless_it_has_a_seed():
+    def run(seed):
+        bf.manual_seed(seed)
+        own.epoch = 0
+        return [order_of(follower), order_of(follower)], order_of(own)
+
+    follower, own = Loader(LABELS, 8, True), Loader(LABELS, 8, True, seed=3)
+    first, second = run(1), run(2)
+    assert first[0] != second[0] and first[1] == second[1] and first == run(1)
+    follower.epoch = 1
+    assert order_of(follower) == first[0][1]
+
+
+def test_a_loader_that_is_not_random_moves_no_other_order():
+    expected = order_of(Loader(LABELS, 8, True))
+    bf.manual_seed(0)
+    list(Loader(LABELS, 8))
+    assert order_of(Loader(LABELS, 8, True)) == expected
+
+
+def test_ranks_agree_on_the_order_however_each_is_seeded():
+    source = """if True:
+        import numpy as np
+        import blobflow as bf
+        from blobflow import train
+
+        world, data = train.world(), np.arange(20)
+        bf.manual_seed(0)
+        expected = [batch.tolist() for batch in train.Loader(data, 6, True)]
+        bf.manual_seed(world.rank)
+        loader = train.Loader(data, 6, True, rank=world.rank, world_size=world.size)
+        for epoch in range(3):
+            shards = world.gather([batch.tolist() for batch in loader])
+            batches = [first + second for first, second in zip(*shards)]
+            assert sorted(sum(batches, [])) == data.tolist()
+            assert (batches == expected) == (epoch == 0)
+            if world.rank == epoch:
+                bf.manual_seed(7)
+    """
+    job = run_job(2, "-c", source)
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+@pytest.mark.parametrize("holder", ["array", "tensor", "object", "dict"])
+def test_each_epoch_reads_the_data_as_it_is_then(holder, workers):
+    values = bf.zeros(8) if holder == "tensor" else np.zeros(8, "int64")
+    column = Samples(values.__getitem__, 8) if holder == "object" else values
+    dataset = {"x": column}
+    loader = Loader(dataset, 1, workers=workers)
+    for epoch in range(3):
+        assert [batch["x"].item() for batch in loader] == [epoch / (1 + (holder == "dict"))] * 8
+        if holder == "dict":
+            dataset["x"] = np.full(8, (epoch + 1) / 2)
+        else:
+            values += 1
+
+
+def test_samples_may_change_their_size_between_epochs():
+    sides = [2]
+    loader = Loader(IMAGES, 22, transform=lambda image, rng: image[..., : sides[-1]])
+    assert next(iter(loader)).shape[-1] == 2
+    sides.append(4)
+    assert next(iter(loader)).shape[-1] == 4
+
+
+def test_a_subclass_of_an_array_is_read_by_its_own_getitem():
+    class Doubled(np.ndarray):
+        def __getitem__(self, index):
+            return 2 * np.asarray(self)[index]
+
+    assert order_of(Loader(LABELS.view(Doubled), 8)) == (2 * LABELS).tolist()
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt, SystemExit])
+def test_ctrl_c_while_the_loop_reads_stays_what_it_is(stop):
+    def read(index):
+        if index == 3:
+            raise stop
+        return index
+
+    with pytest.raises(stop):
+        list(Loader(Samples(read), 2))
+
+
 def test_two_loops_at_once_are_two_epochs():
-    loader, reference = Loader(LABELS, 8, True), Loader(LABELS, 8, True)
+    loader, reference = Loader(LABELS, 8, True, seed=0), Loader(LABELS, 8, True, seed=0)
     found = [(a.numpy(), b.numpy()) for a, b in zip(loader, loader, strict=True)]
     expected = zip(*[[batch.numpy() for batch in reference] for _ in range(2)], strict=True)
     np.testing.assert_equal(found, list(expected))
@@ -260,7 +360,8 @@ def test_it_feeds_a_captured_step(dev):
         ((IMAGES, LABELS[1:]), {}, ValueError, r"dataset\[0\] has 22, dataset\[1\] has 21"),
         (LABELS, {"batch_size": 0}, ValueError, "batch_size must be at least 1"),
         (LABELS, {"shuffle": "cuda"}, TypeError, "shuffle"),
-        (LABELS, {"workers": 0}, ValueError, "workers"),
+        (LABELS, {"workers": -1}, ValueError, "workers"),
+        (LABELS, {"shuffle": True, "world_size": 2}, ValueError, "shuffle alike.*seed="),
         (LABELS, {"prefetch": 0}, ValueError, "prefetch"),
         (LABELS, {"seed": -1}, ValueError, "seed"),
         (LABELS, {"rank": 2, "world_size": 2}, ValueError, "rank must be at most 1"),
@@ -273,7 +374,7 @@ def test_a_wrong_argument_is_refused_at_once(dataset, options, error, message):
         Loader(dataset, **options)
 
 
-@pytest.mark.parametrize("workers", [1, 4])
+@pytest.mark.parametrize("workers", [0, 1, 4])
 @pytest.mark.parametrize("argument", ["dataset", "transform"])
 def test_an_error_reaches_the_loop_at_its_batch_with_the_index(fresh, argument, workers):
     def fragile(index, rng=None):
@@ -333,9 +434,10 @@ def test_the_batch_transform_never_sees_a_batch_with_a_hole():
     assert [batch.tolist() for batch in seen] == [[100, 101, 100, 101]]
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [None, 1, 3])
 @pytest.mark.parametrize("options", [{}, *AUGMENTED], ids=["plain", "sample", "batch"])
 def test_check_mode_changes_no_batch_and_no_error(kind, make_device, monkeypatch, options, workers):
+    options = {**options, "seed": 0}
     expected = joined(epoch_of(Loader(PAIRS, 8, workers=workers, **options)))
     monkeypatch.setenv("BLOBFLOW_CHECK", "1")
     options = {**options, "device": make_device(kind), "workers": workers}

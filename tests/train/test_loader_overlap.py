@@ -11,7 +11,7 @@ from support.gates import MOMENT, TIMEOUT, held, wait_until
 from support.processes import run_script
 
 import blobflow as bf
-from blobflow.train import Loader
+from blobflow.train import CropFlip, Loader
 
 STREAM_KINDS = ["sim", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -30,7 +30,8 @@ class Logged:
 
 
 def settle(loader):
-    loader._workers.sync(TIMEOUT)
+    if loader._workers is not None:
+        loader._workers.sync(TIMEOUT)
 
 
 def test_one_batch_is_split_over_the_workers(dev):
@@ -44,30 +45,46 @@ def test_one_batch_is_split_over_the_workers(dev):
 
 def test_reading_runs_ahead_by_prefetch_and_no_further(dev):
     dataset = Logged(100)
-    loader = Loader(dataset, 2, device=dev, prefetch=3)
+    loader = Loader(dataset, 2, device=dev, workers=2, prefetch=3)
     for step, _ in zip(range(5), loader, strict=False):
         settle(loader)
         assert set(dataset.reads) == set(range(2 * (step + 1 + 3)))
 
 
-def test_reading_runs_on_into_the_next_epoch_and_is_not_repeated():
+@pytest.mark.parametrize("workers", [None, 2])
+def test_nothing_of_an_epoch_is_read_before_its_loop(workers):
     dataset = Logged(8)
-    loader = Loader(dataset, 2, prefetch=2)
-    for epoch in range(1, 4):
+    loader = Loader(dataset, 2, workers=workers)
+    assert len(loader) == 4
+    for _ in range(3):
+        assert dataset.reads == []
         assert len(list(zip(range(4), loader, strict=False))) == 4
         settle(loader)
-        # One more for sample 0, which is tried first.
-        assert np.bincount(dataset.reads).tolist() == [epoch + 2] + [epoch + 1] * 3 + [epoch] * 4
+        assert sorted(dataset.reads) == [0, *range(8)]  # sample 0 is tried first
+        dataset.reads.clear()
 
 
-def test_close_forgets_what_was_read_ahead():
-    data = np.zeros(4)
-    loader = Loader(data, 2)
-    list(loader)
-    settle(loader)
-    loader.close()
-    data += 1
-    assert np.concatenate(list(loader)).tolist() == [1] * 4
+@pytest.mark.parametrize("code", ["dataset", "transform", "batch_transform"])
+def test_by_default_the_users_code_runs_in_turn_with_the_loop(dev, code):
+    """So it may share a file, a database connection or a generator with any other code."""
+
+    def note(value, rng=None):
+        threads.append(threading.current_thread())
+        return value
+
+    threads = []
+    arguments = {"dataset": np.arange(64), code: Logged(64, note) if code == "dataset" else note}
+    calls = [len(threads) for _ in Loader(batch_size=8, device=dev, **arguments)]
+    assert set(threads) == {threading.current_thread()}
+    assert np.diff(calls).tolist() == [1 if code == "batch_transform" else 8] * 7
+
+
+def test_by_default_arrays_are_read_on_threads(monkeypatch):
+    monkeypatch.setattr("blobflow.train.loader.usable_cores", lambda: {0, 1, 2})
+    with Loader(np.zeros((9, 1, 8, 8)), 2, batch_transform=CropFlip(), prefetch=2) as loader:
+        batches = iter(loader)
+        next(batches)
+        assert (loader._workers.workers, loader._workers.stats()["submitted"]) == (3, 3)
 
 
 def test_the_loop_waits_for_a_device_that_is_prefetch_steps_behind(fresh):
@@ -90,7 +107,7 @@ def test_the_loop_waits_for_a_device_that_is_prefetch_steps_behind(fresh):
 
 @pytest.mark.parametrize("kind", STREAM_KINDS)
 def test_uploads_run_ahead_on_the_copy_stream(fresh):
-    loader = Loader(Logged(100), 2, device=fresh, prefetch=3)
+    loader = Loader(np.zeros((100, 1000)), 2, device=fresh, prefetch=3)
     batches = iter(loader)
     next(batches)
     settle(loader)
@@ -111,7 +128,7 @@ def test_the_loop_does_not_wait_for_an_upload(make_device):
     assert batch.numpy().tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [0, 1, 3])
 def test_samples_go_straight_into_staging_memory(make_device, workers):
     data = np.ones((16, 1 << 20), np.uint8)
     device = make_device("sim")
@@ -141,7 +158,7 @@ def test_a_trace_leads_from_the_reads_to_the_upload(make_device):
 
 @pytest.mark.parametrize("kind", STREAM_KINDS)
 @pytest.mark.parametrize("exit_by", ["break", "own error", "data error"])
-@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("workers", [0, 1, 3])
 def test_leaving_early_leaks_nothing(fresh, exit_by, workers):
     def leave(loader):
         for step, _ in enumerate(loader):
@@ -193,7 +210,7 @@ def test_close_ends_the_threads():
 def test_a_failure_in_a_batch_that_nobody_asked_for_is_not_reported():
     script = """
         from blobflow.train import Loader
-        loader = Loader(range(9), 2, transform=lambda index, rng: 1 // (index < 2))
+        loader = Loader(range(9), 2, workers=2, transform=lambda index, rng: 1 // (index < 2))
         batches = iter(loader)
         print(next(batches).numpy())
     """

@@ -47,7 +47,7 @@ def test_saving_does_not_change_the_run(path, new_device):
     expected = Run(new_device(), captured=True).advance(5).state()
     run = Run(new_device(), captured=True)
     for _ in range(5):
-        written = run.advance(1).save(path)
+        written = run.advance(1).save(path, wait=False)
     written.wait()
     assert run.state() == expected
 
@@ -106,10 +106,55 @@ def test_a_checkpoint_moves_to_another_kind_of_device(path, dev, make_device):
 
 def test_layers_made_later_start_from_the_same_weights(path):
     model = layers.Linear(2, 2)
-    train.save(path, model)
+    optimizer = train.SGD(model.parameters())
+    train.save(path, model, optimizer)
     expected = layers.Linear(3, 3).weight.tolist()
-    train.load(path, model)
+    train.load(path, model, optimizer)
     assert layers.Linear(3, 3).weight.tolist() == expected
+
+
+def test_loading_weights_alone_leaves_the_random_state(path, fresh):
+    def seed():
+        bf.manual_seed(1)
+        bf.device("cpu").seed(None)
+        fresh.seed(2)
+
+    def draws():
+        order = next(iter(train.Loader(np.arange(20), 20, shuffle=True)))
+        made = layers.Linear(3, 3).weight, bf.rand(3), bf.rand(3, device=fresh), order
+        return [tensor.tolist() for tensor in made]
+
+    model = layers.Linear(2, 2).to(fresh)
+    train.save(path, model, train.SGD(model.parameters()))
+    seed()
+    expected = draws()
+    seed()
+    train.load(path, model)
+    assert draws() == expected
+
+
+@pytest.mark.parametrize("made", ["before the load", "after the load", "for each epoch"])
+def test_a_loader_without_a_seed_resumes_its_orders(path, made):
+    def run(seed, epochs, resume=False):
+        bf.manual_seed(seed)
+        model, orders = layers.Linear(2, 2), []
+        optimizer = train.SGD(model.parameters())
+        loader = train.Loader(np.arange(20), 20, shuffle=True)
+        first = train.load(path, model, optimizer)["epoch"] if resume else 0
+        if made == "after the load":
+            loader = train.Loader(np.arange(20), 20, shuffle=True)
+        if resume and made != "for each epoch":
+            loader.epoch = first
+        for epoch in range(first, epochs):
+            if made == "for each epoch":
+                loader = train.Loader(np.arange(20), 20, shuffle=True)
+            orders += [batch.tolist() for batch in loader]
+            train.save(path, model, optimizer, extra={"epoch": epoch + 1})
+        return orders
+
+    whole = run(5, 6)
+    assert len({*map(tuple, whole)}) == 6
+    assert run(5, 2) + run(6, 4, resume=True) + run(7, 6, resume=True) == whole
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -13,7 +13,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ...devices import transfers
 from ...devices.blob import Blob
@@ -24,6 +24,7 @@ from ...devices.memory import Block, host_array
 from ...ops.core import raw
 from ...ops.core.layout import Layout
 from ...scheduler.task import Task
+from ...scheduler.witness import observers
 from .forms import Array, Field
 from .order import Shard, share
 from .reader import LoadError, Reader
@@ -31,24 +32,31 @@ from .reader import LoadError, Reader
 # A part of an array's batch is about a millisecond of copying; a smaller one is not worth a task.
 PART_BYTES = 4 << 20
 
+T = TypeVar("T")
+
 
 class Batch:
-    """Making one submits its reading to `workers`."""
+    """Making one submits its reading to `workers`, or without them reads it."""
 
-    def __init__(self, reader: Reader, shard: Shard, workers: CPU, device: Device) -> None:
+    def __init__(self, reader: Reader, shard: Shard, workers: CPU | None, device: Device) -> None:
         count = len(shard.indices)
         self.reader, self.device = reader, device
         self.layouts = [field.layout(count) for field in reader.fields]
         self.blobs = _staged(device, self.layouts)
-        self.is_on_device = device._launcher is None
+        self.is_on_device, self.is_empty = device._launcher is None, not count
         self.tasks: list[Task] = []
+        if self.is_empty:
+            return
+        if workers is None:
+            run_here(partial(_load, reader, shard, self.blobs, None))
+            return
         parts = min(workers.workers, count)
         if reader.is_vectorised:
             parts = min(parts, 1 + sum(blob.nbytes for blob in self.blobs) // PART_BYTES)
         if parts == 1:
             load = partial(_load, reader, shard, self.blobs)
             self.tasks.append(submit(workers, "load", load, overwrites=self.blobs))
-        elif parts:
+        else:
             self._read_in_parts(shard, workers, parts)
 
     def is_read(self) -> bool:
@@ -65,7 +73,7 @@ class Batch:
         """Call it only once the batch is read. The device then never waits for the user's code."""
         if not self.is_on_device:
             uploaded = [self.device._new_blob(blob.shape, blob.dtype) for blob in self.blobs]
-            if self.tasks:
+            if not self.is_empty:
                 for source, target in zip(self.blobs, uploaded, strict=True):
                     transfers.copy(source, target)
             self.blobs, self.is_on_device = uploaded, True
@@ -109,6 +117,17 @@ def outcome(task: Task) -> Any:
     return value
 
 
+def run_here(fn: Callable[[], T]) -> T:
+    """On the loop's thread, with the errors that a worker would give."""
+    try:
+        return fn()
+    except LoadError as error:
+        if not isinstance(error.__cause__, Exception):  # Ctrl-C, or `sys.exit`
+            assert error.__cause__ is not None
+            raise error.__cause__ from None
+        raise error.for_the_loop() from error.__cause__
+
+
 def _guarded(fn: Callable[[Context], Any], ctx: Context) -> Any:
     try:
         return fn(ctx)
@@ -121,7 +140,7 @@ def _guarded(fn: Callable[[Context], Any], ctx: Context) -> Any:
         return error.with_traceback(None)
 
 
-def _load(reader: Reader, shard: Shard, blobs: list[Blob], ctx: Context) -> None:
+def _load(reader: Reader, shard: Shard, blobs: list[Blob], ctx: Context | None) -> None:
     arrays = batches = _arrays(ctx, reader.fields, blobs)
     if reader.batch_transform is not None:
         arrays = [field.empty(len(shard.indices)) for field in reader.sample_fields]
@@ -154,8 +173,17 @@ def _finish(
         reader.finish(shard, arrays, _arrays(ctx, reader.fields, results))
 
 
-def _arrays(ctx: Context, fields: list[Field], blobs: list[Blob]) -> list[Array]:
-    return [field.logical(ctx.write(blob)) for field, blob in zip(fields, blobs, strict=True)]
+def _arrays(ctx: Context | None, fields: list[Field], blobs: list[Blob]) -> list[Array]:
+    write = _write_on_host if ctx is None else ctx.write
+    return [field.logical(write(blob)) for field, blob in zip(fields, blobs, strict=True)]
+
+
+def _write_on_host(blob: Blob) -> Array:
+    """Outside a task, which is safe for a staging Blob that no task has seen."""
+    for observer in observers:
+        observer.host_wrote("load", blob.storage, 0, blob.nbytes)
+    memory: Array = blob.storage.array()
+    return memory
 
 
 def _staged(device: Device, layouts: list[Layout]) -> list[Blob]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,16 +47,15 @@ class Order(NamedTuple):
     def largest_shard(self) -> int:
         return -(-min(self.batch_size, self.samples) // self.world_size)
 
-    def shards(self, first_epoch: int) -> Iterator[Shard]:
-        """Those of this rank, in one epoch after another."""
-        for epoch in itertools.count(first_epoch):
-            indices = np.arange(self.samples)
-            if self.shuffle:
-                _generator(self.seed, _SHUFFLE, epoch).shuffle(indices)
-            for step in range(self.steps):
-                batch = indices[step * self.batch_size : (step + 1) * self.batch_size]
-                rows = share(len(batch), self.rank, self.world_size)
-                yield Shard(batch[rows], rows, len(batch), self.seed, epoch, step)
+    def shards(self, epoch: int) -> Iterator[Shard]:
+        """Those of this rank."""
+        indices = np.arange(self.samples)
+        if self.shuffle:
+            _generator(self.seed, _SHUFFLE, epoch).shuffle(indices)
+        for step in range(self.steps):
+            batch = indices[step * self.batch_size : (step + 1) * self.batch_size]
+            rows = share(len(batch), self.rank, self.world_size)
+            yield Shard(batch[rows], rows, len(batch), self.seed, epoch, step)
 
 
 def share(count: int, part: int, parts: int) -> slice:

@@ -107,6 +107,12 @@ class Reader:
             raise _batch_failure(trial.indices) from error
 
 
+def runs_user_code(source: Source, transform: Transform | None, whole: Transform | None) -> bool:
+    """Such code may share a file, a buffer or a generator with the rest of the program."""
+    is_ours = whole is None or type(whole) is CropFlip
+    return not (source.is_arrays and transform is None and is_ours)
+
+
 def _check_rows(field: Field, array: Array, count: int) -> None:
     if array.shape[:1] != (count,):
         raise ValueError(

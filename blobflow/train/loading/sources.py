@@ -18,25 +18,15 @@ class _Columns(Form):
 
 
 class Source:
+    """The data set as one epoch reads it."""
+
     def __init__(self, dataset: Any) -> None:
         self.form = _Columns(dataset, "dataset")
-        named = zip(self.form.places, self.form.leaves(dataset), strict=True)
-        self.columns = [_as_column(place, column) for place, column in named]
-        if not self.columns:
-            raise ValueError(f"the dataset {dataset!r} holds no arrays")
+        self.columns = [_on_host(column) for column in self.form.leaves(dataset)]
+        # A subclass may have a `__getitem__` of its own.
         self.is_arrays = all(
-            isinstance(column, np.ndarray) and not column.dtype.hasobject for column in self.columns
+            type(column) is np.ndarray and not column.dtype.hasobject for column in self.columns
         )
-        len(self)
-
-    def __len__(self) -> int:
-        lengths = [len(column) for column in self.columns]
-        if len(set(lengths)) > 1:
-            listed = ", ".join(map("{} has {}".format, self.form.places, lengths))
-            raise ValueError(
-                f"the parts of a tuple or dict hold one entry for each sample, but {listed}"
-            )
-        return lengths[0]
 
     def sample(self, index: int) -> Any:
         return self.form.build([_entry(column, index) for column in self.columns])
@@ -53,17 +43,37 @@ class Source:
                 batch[...] = column[indices]
 
 
-def _as_column(place: str, column: Any) -> Any:
-    if isinstance(column, (Tensor, Blob)):  # a task cannot wait for one
-        column = column.numpy()
-    if isinstance(column, np.memmap):
-        column = np.asarray(column)  # the same memory, without the subclass's Python
+def count_samples(dataset: Any) -> int:
+    """It reads none of them, and raises for what is no data set."""
+    form = _Columns(dataset, "dataset")
+    lengths = list(map(_length, form.places, form.leaves(dataset)))
+    if not lengths:
+        raise ValueError(f"the dataset {dataset!r} holds no arrays")
+    if len(set(lengths)) > 1:
+        listed = ", ".join(map("{} has {}".format, form.places, lengths))
+        raise ValueError(
+            f"the parts of a tuple or dict hold one entry for each sample, but {listed}"
+        )
+    return lengths[0]
+
+
+def _length(place: str, column: Any) -> int:
+    if isinstance(column, Blob) and column.shape:
+        return column.shape[0]
     indexable = hasattr(column, "__len__") and hasattr(column, "__getitem__")
     if not indexable or isinstance(column, (str, bytes)) or getattr(column, "ndim", 1) == 0:
         raise TypeError(
             f"{place} must be an array of samples, or have __len__ and __getitem__, "
             f"but it is of type {type(column).__name__}"
         )
+    return len(column)
+
+
+def _on_host(column: Any) -> Any:
+    if isinstance(column, (Tensor, Blob)):  # a task cannot wait for one
+        return column.numpy()
+    if type(column) is np.memmap:
+        return np.asarray(column)  # the same memory, without the subclass's Python
     return column
 
 
