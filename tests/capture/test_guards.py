@@ -2,6 +2,7 @@
 
 import abc
 import collections
+import contextlib
 import contextvars
 import copy
 import dataclasses
@@ -11,6 +12,7 @@ import gc
 import math
 import operator
 import sys
+import time
 import types
 import weakref
 
@@ -429,6 +431,40 @@ def test_what_a_task_reads_is_followed(dev, replayable):
     for thing.scale in (2.0, 3.0):
         assert [step(bf.ones(1, device=dev)).item() for _ in range(4)] == [thing.scale + 1] * 4
     assert step.stats()["replays"] >= 4
+
+
+def test_what_the_collector_calls_is_no_part_of_the_step():
+    step = bf.capture(lambda x: (x * 2, gc.collect(0) * 0), assume_constant=[gc.collect])
+    gc.callbacks.append(callback := lambda phase, details: time.perf_counter())
+    try:
+        for _ in range(3):
+            step(bf.ones(1))
+    finally:
+        gc.callbacks.remove(callback)
+    assert step.stats()["replays"] == 1
+
+
+def test_a_context_manager_that_decorates_forward_is_followed():
+    class Scaling(contextlib.ContextDecorator):
+        scale = 2.0
+
+        def __enter__(self):
+            scales.append(self.scale)
+
+        def __exit__(self, *error):
+            scales.pop()
+
+    scaling, scales = Scaling(), []
+
+    class Model(layers.Module):
+        @scaling
+        def forward(self, x):
+            return x * scales[-1]
+
+    step = bf.capture(Model())
+    for scaling.scale in (2.0, 3.0):
+        assert [step(bf.ones(1)).item() for _ in range(3)] == [scaling.scale] * 3
+    assert step.stats()["replays"] == 2
 
 
 def test_another_tracer_goes_on_working():

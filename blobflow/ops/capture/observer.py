@@ -20,6 +20,10 @@ from .reads import ALL, Namespace, Reads, Use, add
 R = TypeVar("R")
 
 _REFLECTING = (getattr, hasattr, setattr, delattr, vars)
+_CALLERS_OF_USERS = {
+    __name__,
+    *("blobflow.layers.paths", "blobflow.ops.core.scope", "blobflow.ops.core.function"),
+}
 
 
 class _Frame(NamedTuple):
@@ -44,7 +48,9 @@ class Observer:
         self._thread = this_thread()
 
     def run(self, call: Callable[[], R]) -> R:
-        gc.callbacks.append(self._on_collection)
+        # Around the callbacks of others, which are no more part of the step than finalizers are.
+        gc.callbacks.insert(0, self._before_collection)
+        gc.callbacks.append(self._after_collection)
         try:
             with hooks.installed(self) as is_intact:
                 self._saw_start = False
@@ -52,7 +58,8 @@ class Observer:
                 if not (self._saw_start and is_intact()):
                     self.reads.obstacle = "a debugger or profiler keeps it from being watched"
         finally:
-            gc.callbacks.remove(self._on_collection)
+            gc.callbacks.remove(self._before_collection)
+            gc.callbacks.remove(self._after_collection)
         return result
 
     def enters(self, frame: FrameType) -> bool:
@@ -84,14 +91,14 @@ class Observer:
         if caller.is_vouched or self._is_collecting or in_task:
             return _VOUCHED
         module = namespace.get("__name__")
-        if isinstance(module, str) and module.startswith("importlib."):
+        if isinstance(module, str) and module.startswith(trust.IMPORTER):
             return _VOUCHED  # a module's body runs once
         if self._vouched and self._is_vouched(frame, code):
             return _VOUCHED
         if isinstance(module, str) and trust.is_trusted(module):
             return _TRUSTED
         is_standard = trust.is_standard(namespace)
-        if is_standard and caller.uses is None:
+        if is_standard and caller.uses is None and not _is_users_wrapper(frame):
             return _TRUSTED
         if self.only_users and (is_standard or "site-packages" in code.co_filename):
             return _TRUSTED
@@ -166,13 +173,21 @@ class Observer:
             if name in trust.IMPURE_ATTRIBUTES:
                 self.reads.obstacle = f"it uses `{name}` ({locate(origin)})"
 
-    def _on_collection(self, phase: str, details: object) -> None:
-        if this_thread() is self._thread:
-            self._is_collecting = phase == "start"
+    def _before_collection(self, phase: str, details: object) -> None:
+        self._is_collecting |= this_thread() is self._thread
+
+    def _after_collection(self, phase: str, details: object) -> None:
+        self._is_collecting &= phase == "start"
 
 
 def _start(call: Callable[[], R]) -> R:
     return call()
+
+
+def _is_users_wrapper(frame: FrameType) -> bool:
+    """A decorator from the standard library, on a function that the user gave the library."""
+    caller = frame.f_back and frame.f_back.f_globals.get("__name__")
+    return bool(frame.f_code.co_freevars) and caller in _CALLERS_OF_USERS
 
 
 def _root(frame: FrameType, chain: Chain) -> tuple[object, Namespace | None]:

@@ -25,7 +25,8 @@ _OWN = (
     *("layers.module", "layers.containers", "layers.conversions", "layers.paths"),
     *("train.optimizer", "train.rules", "train.clipping", "train.pipeline", "train.parallel"),
 )
-_TRUSTED = (*(f"blobflow.{name}." for name in _OWN), "numpy.", "ml_dtypes.", "importlib.")
+IMPORTER = "importlib._bootstrap"
+_TRUSTED = (*(f"blobflow.{name}." for name in _OWN), "numpy.", "ml_dtypes.", IMPORTER)
 _PURE_MODULES = {
     *("math", "cmath", "operator", "itertools", "functools", "collections", "heapq", "bisect"),
     *("abc", "typing", "types", "weakref", "contextvars", "re", "sre", "struct", "string"),
@@ -84,7 +85,7 @@ def is_constant(item: object) -> bool:
 
 def is_pure(module: object, name: str) -> bool:
     """Of a function or class, by where it says that it comes from."""
-    if not isinstance(module, str):
+    if not isinstance(module, str) or module.startswith(IMPORTER):
         return False
     if module == "builtins":
         return name not in _IMPURE_BUILTINS
