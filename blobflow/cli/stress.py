@@ -101,7 +101,7 @@ class _Totals:
         self.tasks += trial.tasks
         self.all_tasks += trial.all_tasks
         self.accesses += trial.accesses
-        self.actions += actions + Counter({"orders of small programs": trial.orders})
+        self.actions += actions + trial.served + Counter({"orders of small programs": trial.orders})
         if self.warm is None and self.tasks >= WARM_TASKS:
             self.warm = f" ({_peak_megabytes():.0f} MB after {self.tasks:,} tasks)"
 

@@ -25,10 +25,14 @@ ACTIONS = [
     "coroutines",
     "failures",
     "cancellations",
+    "captured steps",
+    "plain calls of steps",
+    "reruns",
     "replays",
 ]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_run_ends_with_counts_of_every_kind_of_action(kind, capsys):
     assert main(["stress", "--device", kind, "--tasks", "5000"]) == 0
     out, err = capsys.readouterr()

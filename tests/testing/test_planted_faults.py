@@ -68,6 +68,22 @@ FAULTS = {
     ),
 }
 
+# The module, its line, what takes the place of that, and words of the report.
+STALE_STEPS = {
+    "a changed argument overlooked": (
+        "ops/capture/python_call.py",
+        "if not passed.is_same(now := passed.again()):",
+        "if (now := None):",
+        "leaves no result in the (returned )?argument",
+    ),
+    "guards not checked": (
+        "ops/capture/step.py",
+        "if proof.obstacle(arguments) is None:",
+        "if True:",
+        "plain loop",
+    ),
+}
+
 
 def run_python(folder, *arguments):
     # Unoptimised, since the compiler would otherwise take most of the time.
@@ -85,6 +101,8 @@ def plant(folder, module, line, replacement):
     source = path.read_text(encoding="utf-8")
     assert source.count(line) == 1, f"{module} no longer has the line {line!r} just once"
     path.write_text(source.replace(line, replacement), encoding="utf-8")
+    if not any(path.parent.glob(f"{path.stem}.*.so")):
+        return
     built = run_python(folder, "-m", "Cython.Build.Cythonize", "-3", "-i", "-q", str(path))
     assert built.returncode == 0, built.stderr
 
@@ -105,3 +123,18 @@ def test_the_race_checker_alone_catches_a_planted_fault(fault, tmp_path):
     before, after = map(int, re.search(r"from (\d+) statements to (\d+)", stress.stdout).groups())
     assert after < before
     assert " at program:" in stress.stdout
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.parametrize("fault", STALE_STEPS)
+def test_the_plain_loop_catches_a_stale_step(fault, tmp_path):
+    *change, words = STALE_STEPS[fault]
+    plant(tmp_path, *change)
+
+    stress = run_python(tmp_path, "-m", "blobflow", "stress", "--device", "cpu", "--tasks", "50000")
+    print(stress.stdout, stress.stderr)
+
+    assert stress.returncode == 1
+    assert stress.stderr.endswith("shows a fault: wrong result\n")
+    assert re.search(words, stress.stdout.partition("\nwrong result:\n")[2])
+    assert "@bf.capture" in stress.stdout

@@ -64,7 +64,7 @@ def store(target: Any, total: int, overwrites: bool) -> None:
 
 def update(
     target: Any,
-    sources: list[Any],
+    sources: tuple[Any, ...],
     constant: int,
     overwrites: bool,
     workspace_bytes: int,

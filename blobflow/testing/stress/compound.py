@@ -1,4 +1,4 @@
-"""Statements that hold others: threads, coroutines and captured steps."""
+"""Statements that hold others: threads and coroutines."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from ...ops.capture import capture
 from ...scheduler.errors import TaskError
-from .state import ARGUMENTS, LENGTHS, NAMES, TEMPORARIES, State
-from .statements import Renew, Statement, at_line, run_all
+from .state import State
+from .statements import Statement, at_line, run_all
 from .updates import Update
 
 INDENT = "    "
@@ -116,67 +115,6 @@ class Coroutines(Concurrent):
 
         asyncio.run(all_work())
         _apply_in_order(state, submitted)
-
-
-@dataclass(slots=True)
-class Replay(Statement):
-    """Captures `body` and calls it. The body uses neither the slot `argument` nor `result`."""
-
-    body: list[Any]  # of Updates, and Renews of temporaries
-    last: Update  # overwrites the temporary that is returned
-    argument: int
-    result: int
-    calls: int
-    between: list[Any]  # Updates that follow each call
-
-    def run(self, state: State) -> None:
-        if state.marked:  # a CUDA graph is skipped as a whole, unlike the tasks of a plain loop
-            return
-        parameter = ARGUMENTS[self.argument % len(LENGTHS)]
-        returned = self.last.target[0]
-        body = [*(Renew(self.number, slot) for slot in TEMPORARIES), *self.body, self.last]
-
-        @capture
-        def step(argument: Any) -> Any:
-            state.blobs[parameter] = argument
-            for statement in body:
-                at_line(statement.number)(statement.submit, state)
-            result = state.blobs[returned]
-            for slot in (*TEMPORARIES, parameter):
-                state.blobs[slot] = None
-            return result
-
-        for _ in range(self.calls):
-            state.blobs[self.result] = step(state.blobs[self.argument])
-            state.blobs[self.result].name = NAMES[self.result]
-            state.arrays[parameter][:] = state.arrays[self.argument]
-            for statement in body:
-                statement.apply(state)
-            state.arrays[self.result][:] = state.arrays[returned]
-            run_all(self.between, state)
-        if (plain := step.stats()["plain_calls"]) > 1:
-            state.differences.append(f"the step of statement {self.number} ran {plain} times")
-
-    def lines(self, indent: str = "") -> Iterator[str]:
-        margin = f"{'':8}{indent}"
-        yield f"{margin}@bf.capture"
-        yield f"{margin}def step(argument):  # t0, t1, ... are new Blobs"
-        for statement in (*self.body, self.last):
-            yield from statement.lines(indent + INDENT)
-        yield f"{margin}{INDENT}return {NAMES[self.last.target[0]]}"
-        yield f"{margin}for _ in range({self.calls}):"
-        call = f"{NAMES[self.result]} = step({NAMES[self.argument]})"
-        yield f"{self.number:6}  {indent}{INDENT}{call}"
-        for update in self.between:
-            yield from update.lines(indent + INDENT)
-
-    def simpler(self) -> Iterator[list[Statement]]:
-        for calls in range(1, min(self.calls, 4)):
-            yield [replace(self, calls=calls)]
-        for less in shorter(self.between):
-            yield [replace(self, between=less)]
-        for less in shorter(self.body):
-            yield [replace(self, body=less)]
 
 
 def _on_threads(jobs: list[Callable[[], None]]) -> None:

@@ -12,7 +12,8 @@ from ...devices.cpu import CPU
 from ...devices.cuda.device import CUDA
 from ...devices.device import MAX_PENDING, Device
 from ...devices.streams.simulated import Simulated
-from .compound import Coroutines, Replay, SeparateThreads, SharingThreads
+from .captured import BATCHES, CHANGES, EXITS, NEED_A_BATCH, Replay
+from .compound import Coroutines, SeparateThreads, SharingThreads
 from .state import ARGUMENTS, HOMES, LENGTHS, SLOTS, TEMPORARIES, length_of
 from .statements import Copy, Read, Renew, Statement, Sync, Upload
 from .updates import Update, View
@@ -102,13 +103,15 @@ class Drawer:
         statements: list[Statement] = []
         while self.number < size:
             luck = self.chance.random()
-            if luck > 0.005:
+            if luck > 0.0075:
                 statements.append(self.simple(self.everything))
-            elif luck > 0.002:
+            elif luck > 0.0045:
+                statements.append(self.replay())
+            elif luck > 0.0015:
                 statements += self.mishap()
             else:
                 compound = (self.separate_threads, self.sharing_threads, self.coroutines)
-                statements.append(self.pick([*compound, self.replay])())
+                statements.append(self.pick(compound)())
         return statements
 
     def small_program(self) -> list[Statement]:
@@ -213,8 +216,13 @@ class Drawer:
         last = Update(self._next("updates"), (returned, None), sources, True)
         between = [self.update(self.everything) for _ in range(self.pick((0, 2, 5)))]
         calls = self.pick((3, 6, 12))
+        # A good share of the steps change no Python state, so that their Python is skipped.
+        exit = self.pick(["returned", "in a new batch", *EXITS])
+        batch = self.pick(BATCHES[1:] if exit in NEED_A_BATCH else BATCHES)
+        change = self.pick(["never", "never", *CHANGES])
+        number = self._next("captured steps")
         return Replay(
-            self._next("replays", calls - 1), body, last, argument, result, calls, between
+            number, body, last, argument, result, (*kept,), calls, between, batch, exit, change
         )
 
     def _updates_for_several(self) -> list[list[Update]]:

@@ -5,6 +5,7 @@ A variable is a slot, whose device and length are fixed, so that any statement f
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -32,19 +33,26 @@ def length_of(slot: int) -> int:
     return LENGTHS[slot % len(LENGTHS)]
 
 
-class State:
+class Scope:
+    """The Blobs that a statement can name, by slot."""
+
+    def __init__(self, devices: list[Device], blobs: dict[int, Any]) -> None:
+        self.devices, self.blobs = devices, blobs
+
+    def new_blob(self, slot: int) -> Blob:
+        return self.devices[HOMES[slot]].blob(length_of(slot), "int64", NAMES[slot])
+
+
+class State(Scope):
     def __init__(self, devices: list[Device]) -> None:
-        self.devices = devices
-        self.blobs: list[Any] = [None] * len(HOMES)
+        super().__init__(devices, {})
         for slot in SLOTS:
             self.blobs[slot] = self.new_blob(slot)
         self.arrays = [np.zeros(length_of(slot), np.int64) for slot in range(len(HOMES))]
         self.marked: set[int] = set()  # by a failure, in the plain loop
         self.fates: list[tuple[Task, bool]] = []  # and whether the task should succeed
         self.differences: list[str] = []
-
-    def new_blob(self, slot: int) -> Blob:
-        return self.devices[HOMES[slot]].blob(length_of(slot), "int64", NAMES[slot])
+        self.served: Counter[str] = Counter()  # the calls of captured steps, by how
 
     def compare(self, slot: int, when: str) -> None:
         try:

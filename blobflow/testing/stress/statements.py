@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import arithmetic
-from .state import HOMES, NAMES, State, length_of
+from .state import HOMES, NAMES, Scope, State, length_of
 
 _RAMP = np.arange(arithmetic.LONGEST, dtype=np.int64)
 
@@ -39,7 +39,7 @@ class Statement:
     def run(self, state: State) -> None:
         self.apply(state, self.submit(state))
 
-    def submit(self, state: State) -> Any:
+    def submit(self, state: Scope) -> Any:
         """The part on the devices."""
 
     def apply(self, state: State, task: Any = None) -> None:
@@ -62,7 +62,7 @@ class Renew(Statement):
 
     slot: int
 
-    def submit(self, state: State) -> None:
+    def submit(self, state: Scope) -> None:
         state.blobs[self.slot] = state.new_blob(self.slot)
 
     def apply(self, state: State, task: Any = None) -> None:

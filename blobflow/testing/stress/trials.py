@@ -6,6 +6,7 @@ import contextlib
 import threading
 import time
 import traceback
+from collections import Counter
 
 from ...devices.blas_threads import blas_threads
 from ...devices.device import Device
@@ -33,6 +34,7 @@ class Trial:
         self.devices: list[Device] = []
         self.tasks = 0  # on the kind of device that is under test
         self.orders = 0
+        self.served: Counter[str] = Counter()  # the calls of captured steps, by how
         checker = check_races()
         try:
             with switching_every(program.switch_seconds), checker:
@@ -80,6 +82,7 @@ class Trial:
             for setup in self.program.setups:
                 self.devices.append(setup.open())
             state = State(self.devices)
+            self.served = state.served
             if len(self.program.statements) > LONG_PROGRAM:
                 blas_threads.activity.during(run_all, self.program.statements, state)
             else:

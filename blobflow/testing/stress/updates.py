@@ -11,7 +11,7 @@ from ...devices.storage import new_region
 from ...ops.core.creation import from_blob
 from ...scheduler.task import Task
 from . import arithmetic
-from .state import HOMES, NAMES, State
+from .state import HOMES, NAMES, Scope, State
 from .statements import Statement
 
 View = tuple[int, slice | None]  # a slot, or a part of it
@@ -36,8 +36,9 @@ class Update(Statement):
     fails: bool = False
     cancels: bool = False
     replayable: bool = True
+    addend: int = 0  # to its constant, which is otherwise its number
 
-    def submit(self, state: State) -> Task:
+    def submit(self, state: Scope) -> Task:
         arguments, options = self._arguments(state)
         task = state.devices[HOMES[self.target[0]]].exec(*arguments, **options)
         if self.cancels:
@@ -67,7 +68,8 @@ class Update(Statement):
         arrays = state.arrays
         sources = [arrays[own] if cut is None else arrays[own][cut] for own, cut in self.sources]
         target = arrays[slot] if part is None else arrays[slot][part]
-        arithmetic.store(target, arithmetic.total_of(self.number, sources), self.overwrites)
+        total = arithmetic.total_of(self.number + self.addend, sources)
+        arithmetic.store(target, total, self.overwrites)
 
     def text(self) -> str:
         reads = [*map(_view_text, self.sources), *(NAMES[slot] for slot in self.also_reads)]
@@ -94,7 +96,7 @@ class Update(Statement):
         ]
         return ([other] for change in changes if (other := replace(self, **change)) != self)
 
-    def _arguments(self, state: State) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _arguments(self, state: Scope) -> tuple[tuple[Any, ...], dict[str, Any]]:
         blobs = state.blobs
         reads, regions = [], []
         for view in self.sources:
@@ -115,12 +117,12 @@ class Update(Statement):
             options["overwrites"] = (declared,)
         else:
             writes.append(declared)
-        settings = (self.number, self.overwrites, self.workspace, self.delay)
-        fn = _fail if self.fails else partial(arithmetic.update, region, regions, *settings)
+        settings = (self.number + self.addend, self.overwrites, self.workspace, self.delay)
+        fn = _fail if self.fails else partial(arithmetic.update, region, (*regions,), *settings)
         return (fn, reads, writes), options
 
 
-def _resolve(blobs: list[Any], view: View) -> tuple[Any, Any]:
+def _resolve(blobs: dict[int, Any], view: View) -> tuple[Any, Any]:
     """What to declare, and a Region for the function, which so does not keep the Blob alive."""
     blob, part = blobs[view[0]], view[1]
     if part is None:
