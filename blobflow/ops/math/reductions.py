@@ -12,6 +12,7 @@ from ..core import layout as layouts
 from ..core.launch import launch
 from ..core.tensor import Tensor
 from ..core.views import as_dim
+from ..core.watching import watchers
 from ..dtypes import FLOATS, as_float, float64, int64, tensor_dtype
 from ..kernels import reduction, sequences
 
@@ -52,6 +53,9 @@ def reduce(
     result = raw.new(x.device, _kept_shape(x.shape, dims), dtype, order)
     flat = raw.over(result._blob, layouts.packed((outer, inner), dtype))
     launch(name, reduction.reduce, (source,), (flat,), kind, scale)
+    if watchers:
+        for watcher in watchers.copy():
+            watcher.reduced(name, kind, x, dims, scale, result)
     if keepdim:
         return result
     return raw.reshape(result, tuple(size for dim, size in enumerate(x.shape) if dim not in dims))
