@@ -82,3 +82,9 @@ def test_dropout_applies_to_the_weights(dev):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(bf.ones(2, 3))
+
+
+def test_scores_beyond_float16_do_not_overflow(dev):
+    query = bf.full((1, 2), 300.0, dev, "float16")
+    key, value = (bf.tensor(x, dev, "float16") for x in ([[300, 300], [0, 0]], [[1], [2]]))
+    assert ops.scaled_dot_product_attention(query, key, value).tolist() == [[1]]

@@ -108,13 +108,20 @@ def test_impossible_classes_and_ignored_rows_do_not_reach_the_loss(dev):
     assert ops.nll_loss(x[:0], bf.tensor([0], dev)[:0], reduction="sum").item() == 0
 
 
-def test_a_label_out_of_range_fails_the_task_or_gives_nan_on_a_gpu(kind, fresh):
+def test_a_label_out_of_range_fails_the_task(fresh):
     loss = ops.nll_loss(bf.zeros(1, 3, device=fresh), bf.tensor([3], fresh))
-    if kind == "cuda":
-        assert math.isnan(loss.item())
-    else:
-        with pytest.raises(bf.TaskError, match="label 3 is out of range"):
-            loss.item()
+    with pytest.raises(bf.TaskError, match="label 3 is out of range"):
+        loss.item()
+
+
+@pytest.mark.parametrize(("chance", "target"), [(1.5, 1.0), (0.5, -1.0), (math.nan, 1.0)])
+def test_a_bad_probability_fails_the_loss_and_its_gradient(chance, target, fresh):
+    p = bf.tensor([chance], fresh, requires_grad=True)
+    loss = ops.binary_cross_entropy(p, bf.tensor([target], fresh))
+    loss.backward()
+    for result in (loss, p.grad):
+        with pytest.raises(bf.TaskError, match="between 0 and 1"):
+            result.item()
 
 
 def test_broadcasting_a_target_warns():

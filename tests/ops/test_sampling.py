@@ -28,13 +28,10 @@ def test_without_replacement_no_index_comes_twice(dev):
 
 
 @pytest.mark.parametrize("row", [[0, 0, 0], [0, 0, 1], [1, 1, -1], [1, 1, np.nan], [1, 1, np.inf]])
-def test_bad_weights_fail_the_task_or_on_a_gpu_give_minus_one(dev, row):
+def test_bad_weights_fail_the_task(dev, row):
     drawn = bf.tensor([row, [1.0, 1, 0]], dev).multinomial(2)
-    if dev.exec(lambda ctx: ctx.on_cuda).result():
-        assert np.sort(drawn.numpy()).tolist() == [[-1, -1], [0, 1]]
-    else:
-        with pytest.raises(bf.TaskError, match="multinomial needs weights"):
-            drawn.numpy()
+    with pytest.raises(bf.TaskError, match="multinomial needs weights"):
+        drawn.numpy()
 
 
 def test_a_permutation_follows_the_seed(dev):

@@ -69,6 +69,8 @@ def batch_norm(
             eps,
             updates=(running_mean, running_var, counter),
         )
+    elif counter is not None:  # an empty batch counts, and changes no statistics
+        counter += 1
     arguments = (input, weight, bias, x, stats, training, plan)
     return later.put_off(_normalize, x.device, plan.result, *arguments, residual=None, relu=False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ...devices.arguments import DType, as_count
+from ...devices.cpu import CPU
 from ..core import autograd, later, mixed, raw
 from ..core.epilogue import epilogue_backward
 from ..core.launch import launch
@@ -137,6 +138,9 @@ def make_spec(
 
 def _conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, plan: _Plan, relu: bool) -> Tensor:
     w: Tensor | None = None
+    if plan.folding is not None and isinstance(input.device, CPU):
+        # It gains nothing there, and an infinite weight would meet the padding's zeros.
+        plan = plan._replace(folding=None)
     if (fold := plan.folding) is None or autograd.wanted(input):
         w = raw.to_nhwc(mixed.operand(weight, plan.dtype))
     if fold is None:

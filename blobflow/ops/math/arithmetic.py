@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...devices.kernel_faults import Fault, error_for
 from ..core import assignment, fusion, raw
 from ..core.later import recipe_of
 from ..core.pointwise import Operand, Pointwise, common_dtype, floating, numeric
@@ -16,16 +17,16 @@ from ..dtypes import FLOATS
 Array = np.ndarray[Any, Any]
 
 
-def _dividing(function: np.ufunc) -> Callable[[Array, Array], Array]:
-    """NumPy would give 0 for an integer divided by zero."""
+def _dividing(function: np.ufunc, cuda: str) -> tuple[Callable[[Array, Array], Array], str]:
+    """Both formulas, made to fail the task for an integer divided by zero."""
 
     def checked(a: Array, b: Array) -> Array:
         if b.dtype not in FLOATS and a.size and not b.all():
-            raise ZeroDivisionError(f"{function.__name__} of integers by zero")
+            raise error_for(Fault.ZERO_DIVISOR)
         result: Array = function(a, b)
         return result
 
-    return checked
+    return checked, f"!is_float<A>::value && b == 0 ? FAULT(ZERO_DIVISOR, 0, 0) : {cuda}"
 
 
 ADD = Pointwise("add", np.add, "a + b", lambda g: g, lambda g: g)
@@ -54,16 +55,14 @@ DIV = Pointwise(
 )
 FLOOR_DIVIDE = Pointwise(
     "floor_divide",
-    _dividing(np.floor_divide),
-    "floor_divide(a, b)",
+    *_dividing(np.floor_divide, "floor_divide(a, b)"),
     lambda g: raw.new_like(g),
     lambda g: raw.new_like(g),
     typing=numeric,
 )
 REMAINDER = Pointwise(
     "remainder",
-    _dividing(np.remainder),
-    "modulo(a, b)",
+    *_dividing(np.remainder, "modulo(a, b)"),
     lambda g: g,
     lambda g, a, b: -g * floor_divide(a, b),
     typing=numeric,

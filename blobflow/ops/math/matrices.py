@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...devices.arguments import as_count
-from ..core import assignment, autograd, creation, mixed, raw
+from ..core import assignment, autograd, creation, mixed, raw, views
 from ..core.launch import launch
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
@@ -109,7 +109,7 @@ def copy(dst: Tensor, src: Tensor, count: int, dst_offset: int = 0, src_offset: 
     dst_offset = as_count("dst_offset", dst_offset, 0, dst.numel() - count)
     src_offset = as_count("src_offset", src_offset, 0, src.numel() - count)
     assignment.check_writable(dst)
-    flat = dst.reshape(-1)
+    flat = views.reshape(dst, -1)
     flat[dst_offset : dst_offset + count] = src.reshape(-1)[src_offset : src_offset + count]
     return dst if flat._blob is dst._blob else dst.copy_(flat.reshape(dst.shape))
 

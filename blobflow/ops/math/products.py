@@ -46,8 +46,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
 
     def backward(grad: Tensor, needs: list[bool], x: Tensor, y: Tensor) -> list[Tensor | None]:
         return [
-            product("matmul backward", grad, _swapped(y), dtype, tf32) if needs[0] else None,
-            product("matmul backward", _swapped(x), grad, dtype, tf32) if needs[1] else None,
+            product("matmul backward", grad, swapped(y), dtype, tf32) if needs[0] else None,
+            product("matmul backward", swapped(x), grad, dtype, tf32) if needs[1] else None,
         ]
 
     result = product("matmul", left, right, dtype, tf32)
@@ -84,7 +84,9 @@ def _check_dimensions(op: str, ndim: int, a: Tensor, b: Tensor) -> None:
         raise ValueError(f"{op} needs two {ndim}-d tensors, not shapes {a.shape} and {b.shape}")
 
 
-def product(name: str, a: Tensor, b: Tensor, dtype: DType, tf32: bool) -> Tensor:
+def product(
+    name: str, a: Tensor, b: Tensor, dtype: DType, tf32: bool, alpha: float = 1.0
+) -> Tensor:
     """A batched product outside autograd. Transposed operands are not copied."""
     batch = a.shape[:-2]
     if b.shape[:-2] != batch:
@@ -92,11 +94,11 @@ def product(name: str, a: Tensor, b: Tensor, dtype: DType, tf32: bool) -> Tensor
         a = raw.over(a._blob, layouts.expanded(a._layout, batch + a.shape[-2:]))
         b = raw.over(b._blob, layouts.expanded(b._layout, batch + b.shape[-2:]))
     result = raw.new(a.device, (*batch, a.shape[-2], b.shape[-1]), dtype)
-    launch(name, kernels.gemm, (a, b), (result,), tf32)
+    launch(name, kernels.gemm, (a, b), (result,), tf32, alpha)
     return result
 
 
-def _swapped(x: Tensor) -> Tensor:
+def swapped(x: Tensor) -> Tensor:
     ndim = len(x.shape)
     return raw.permute(x, (*range(ndim - 2), ndim - 1, ndim - 2))
 
@@ -166,6 +168,5 @@ def _backward(
         dx = raw.reshape(dx, plan.input_shape)
     if needs[1]:
         dw = raw.allocate(grad.device, plan.dw)
-        swapped = raw.permute(grad, (1, 0))
-        launch("linear weight gradient", kernels.gemm, (swapped, x), (dw,), plan.tf32)
+        launch("linear weight gradient", kernels.gemm, (swapped(grad), x), (dw,), plan.tf32)
     return dx, dw, finish_bias()

@@ -1,4 +1,4 @@
-"""Picking elements by index. One out of range fails the task, or on a GPU gives NaN or 0."""
+"""Picking elements by index. One out of range fails the task."""
 
 from __future__ import annotations
 

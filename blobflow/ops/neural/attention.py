@@ -12,9 +12,10 @@ from ..core import autograd, mixed, raw
 from ..core.launch import launch
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, boolean, float32
+from ..dtypes import FLOATS, boolean, float32, widened
 from ..kernels import attention as kernels
 from ..kernels.nvidia.attention_support import supported
+from ..math.products import product, swapped
 from .arguments import as_chance, as_real
 from .dropout import dropout
 from .softmax import masked_softmax
@@ -58,11 +59,26 @@ def attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
     """(..., queries, keys), for arguments that are already checked."""
-    scores = (query * scale) @ key.transpose(-2, -1)
-    dtype = scores.dtype
+    dtype, tf32 = mixed.product_settings("attention", query=query, key=key)
+    scores = _scores(query, key, scale, dtype, tf32)
     if mask is not None:
         scores = _HIDE(scores, mask) if mask.dtype == boolean else scores + mask
     return masked_softmax(scores, causal).to(dtype)
+
+
+def _scores(query: Tensor, key: Tensor, scale: float, dtype: DType, tf32: bool) -> Tensor:
+    """In float32 at least: the softmax magnifies their rounding, and float16 would overflow."""
+
+    def backward(grad: Tensor, needs: list[bool], q: Tensor, k: Tensor) -> list[Tensor | None]:
+        grad, name = raw.converted(grad, dtype), "attention scores backward"
+        return [
+            product(name, grad, k, dtype, tf32, scale) if needs[0] else None,
+            product(name, swapped(grad), q, dtype, tf32, scale) if needs[1] else None,
+        ]
+
+    q, k = mixed.operand(query, dtype), mixed.operand(key, dtype)
+    scores = product("attention scores", q, swapped(k), widened(dtype), tf32, scale)
+    return autograd.attach(scores, "attention scores", (query, key), backward, q, k)
 
 
 def _check_shapes(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:

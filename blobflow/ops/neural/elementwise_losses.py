@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...devices.arguments import DType
-from ..core import autograd, raw
+from ...devices.kernel_faults import Fault, error_for
 from ..core import layout as layouts
+from ..core import raw
 from ..core.pointwise import Pointwise, same
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, widened
@@ -67,6 +69,42 @@ _BINARY = Pointwise(
 )
 
 
+def _of_chances(numpy: Callable[..., Any], cuda: str) -> tuple[Callable[..., Any], str]:
+    """Both formulas, made to fail the task unless `a` and `b` are between 0 and 1."""
+
+    def checked(a: Any, b: Any, *others: Any) -> Any:
+        if not np.all((a >= 0) & (a <= 1) & (b >= 0) & (b <= 1)):
+            raise error_for(Fault.BAD_PROBABILITY)
+        return numpy(a, b, *others)
+
+    return checked, f"a >= 0 && a <= 1 && b >= 0 && b <= 1 ? {cuda} : FAULT(BAD_PROBABILITY, 0, 0)"
+
+
+# The gradient checks too: it does not read the loss, and must not reach the weights.
+_BY_CHANCE = Pointwise(
+    "binary_cross_entropy backward",
+    *_of_chances(
+        lambda a, b, g: g * (a - b) / np.maximum(a * (1 - a), 1e-12),
+        "c * (a - b) / maximum(a * (1 - a), A(1e-12))",
+    ),
+)
+_LOG_ODDS = Pointwise(
+    "binary_cross_entropy backward",
+    lambda a, g: g * (np.log1p(-a) - np.log(a)),
+    "b * (log1p(-a) - log(a))",
+)
+_BINARY_OF_CHANCES = Pointwise(
+    "binary_cross_entropy",
+    *_of_chances(
+        lambda a, b: (b - 1) * np.maximum(np.log1p(-a), -100) - b * np.maximum(np.log(a), -100),
+        "(b - 1) * maximum(log1p(-a), A(-100)) - b * maximum(log(a), A(-100))",
+    ),
+    lambda g, a, b: _BY_CHANCE(a, b, g),
+    lambda g, a: _LOG_ODDS(a, g),
+    typing=_wide,
+)
+
+
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     return _distance_loss(_SQUARED, input, target, reduction)
 
@@ -100,19 +138,10 @@ def binary_cross_entropy_with_logits(
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
-    """For probabilities; others give NaN. A logarithm counts as at least -100, as in PyTorch."""
+    """For probabilities; others fail the task. A logarithm is at least -100, as in PyTorch."""
     op = "binary_cross_entropy"
     _check_binary(op, input, target, reduction, weight)
-    p, t = (x.detach().to(widened(input.dtype)) for x in (input, target))
-
-    def backward(grad: Tensor, needs: list[bool], p: Tensor, t: Tensor) -> list[Tensor | None]:
-        return [
-            grad * (p - t) / (p * (1 - p)).clamp(min=1e-12) if needs[0] else None,
-            grad * ((-p).log1p() - p.log()) if needs[1] else None,
-        ]
-
-    losses = (t - 1) * (-p).log1p().clamp(min=-100) - t * p.log().clamp(min=-100)
-    losses = autograd.attach(losses, op, (input, target), backward, p, t)
+    losses = _BINARY_OF_CHANCES(input, target)
     return reduced(losses if weight is None else losses * weight, reduction).to(loss_dtype(input))
 
 

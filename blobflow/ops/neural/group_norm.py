@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ...devices.arguments import as_count
+from ..core import views
 from ..core.tensor import Tensor
 from .arguments import check_floating
 from .layer_norm import check_affine, layer_norm
@@ -24,7 +25,8 @@ def group_norm(
         raise ValueError(f"group_norm cannot cut the channels of {shape} into {groups} groups")
     check_affine("group_norm", input, shape[1:2], weight, bias)
     size = math.prod(shape[1:]) // groups
-    result = layer_norm(input.reshape(shape[0], groups, size), size, eps=eps).reshape(shape)
+    grouped = views.reshape(input, shape[0], groups, size)
+    result = views.reshape(layer_norm(grouped, size, eps=eps), shape)
     by_channel = (shape[1], *[1] * (len(shape) - 2))
     if weight is not None:
         result = result * weight.reshape(by_channel)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ...devices.arguments import DType, as_count
-from ..core import autograd, gradients, raw
+from ..core import autograd, gradients, raw, views
 from ..core.launch import launch
 from ..core.modes import current_precision
 from ..core.tensor import Tensor
@@ -43,7 +43,7 @@ def cross_entropy(
 ) -> Tensor:
     """Of logits (C,), (N, C) or (N, C, d1, ...), against class indices or probabilities.
 
-    A label out of range fails the task on the CPU; a GPU cannot stop, and gives NaN.
+    A label out of range fails the task.
     """
     shape = _check("cross_entropy", input, target, weight, ignore_index, reduction)
     smoothing = as_chance("label_smoothing", label_smoothing)
@@ -134,7 +134,7 @@ def _rows(x: Tensor) -> Tensor:
     if x.ndim <= 2:
         return x if x.ndim == 2 else x[None]
     x = x.permute(0, *range(2, x.ndim), 1)
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return views.reshape(x, math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _wide_log_softmax(logits: Tensor) -> Tensor:

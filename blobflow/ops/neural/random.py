@@ -70,7 +70,8 @@ def bernoulli(p: float | Tensor, out: Tensor | None = None) -> Tensor:
             raise TypeError(
                 f"bernoulli needs a Tensor of chances or an out to fill, not only {p!r}"
             )
-        out = raw.new(p.device, p.shape, p.dtype)
+        drawn = bernoulli_(raw.new(p.device, p.shape, p.dtype), p)
+        return autograd.attach(drawn, "bernoulli", (p,), lambda grad, _: (raw.new_like(grad),))
     return bernoulli_(out, p)
 
 

@@ -7,26 +7,23 @@ from typing import Any
 import numpy as np
 
 from ...devices.arguments import as_count
+from ...devices.kernel_faults import Fault, error_for
 from ..core.creation import Where, zeros
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
 from ..dtypes import float64, int64
 from ..math import sorting
-from ..math.choice import WHERE
 from .arguments import check_floating
 from .random import rand, rand_like
 
 
-def _or_raise(valid: Any, drawn: Any, otherwise: Any) -> Any:
+def _or_raise(valid: Any, drawn: Any) -> Any:
     if not np.all(valid):
-        raise ValueError(
-            "multinomial needs weights that are finite and not negative, and in each row a "
-            "positive one, or without replacement one for each sample"
-        )
+        raise error_for(Fault.BAD_WEIGHTS)
     return drawn
 
 
-_CHECKED = Pointwise("multinomial", _or_raise, WHERE.formula.cuda)
+_CHECKED = Pointwise("multinomial", _or_raise, "a != 0 ? b : FAULT(BAD_WEIGHTS, 0, 0)")
 
 
 def randperm(n: int, *, device: Where = None) -> Tensor:
@@ -37,7 +34,7 @@ def randperm(n: int, *, device: Where = None) -> Tensor:
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
     """Indices into a vector or into each row of a matrix, whose values weigh their chances.
 
-    Weights that cannot be drawn from fail the task, or on a GPU give -1.
+    Weights that cannot be drawn from fail the task.
     """
     check_floating("multinomial", input)
     if input.ndim not in (1, 2) or not input.shape[-1]:
@@ -54,7 +51,7 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> T
         speeds = weights / -rand_like(weights).log()
         drawn = speeds.argmax(-1, True) if count == 1 else sorting.topk(speeds, count).indices
     enough = (weights > 0).sum(-1, True) >= (1 if replacement else count)
-    return _CHECKED(enough & (weights.isfinite() & (weights >= 0)).all(-1, True), drawn, -1)
+    return _CHECKED(enough & (weights.isfinite() & (weights >= 0)).all(-1, True), drawn)
 
 
 def _each_anew(weights: Tensor, count: int) -> Tensor:

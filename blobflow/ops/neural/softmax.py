@@ -18,7 +18,7 @@ def softmax(input: Tensor, dim: int | None = None, *, algorithm: str = "accurate
     """`"fast"` subtracts no maximum, so large values overflow. `"log"` is `log_softmax`.
 
     Without `dim` it takes PyTorch's guess: 0 for a vector or three dimensions, otherwise 1.
-    A value of -inf gets a probability of 0. A row with nothing else gives NaN, or from cuDNN 0.
+    A value of -inf gets a probability of 0. A row with nothing else gives NaN.
     """
     check_floating("softmax", input)
     check_choice("algorithm", algorithm, ALGORITHMS)
