@@ -13,11 +13,11 @@ cdef class Edge:
 
 
 cdef class Node:
-    cdef readonly object name, backward, layer
+    cdef readonly object name, layer
     cdef readonly list inputs, needs, saved, versions
     cdef readonly tuple origin
     cdef readonly long long rank
-    cdef public object on_backward
+    cdef public object backward, on_backward
 
     cdef int check(self) except -1
 

@@ -23,16 +23,18 @@ from .base import TensorState, blob_of, node_of
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
+from .watching import watchers
 
 # Called with the result's gradient, which inputs need one, and what was saved.
 Backward = Callable[..., Sequence["Tensor | None"]]
 
 Leaves = dict[int, list[Tensor]]  # by id: a leaf and its gradient
 
-# Each is shown the root and the nodes before a walk, and may return a follower. That is called with
-# a node's rank once all nodes up to it are done, and with 0 at the end. It may edit the leaves.
+# Each is shown the root, the nodes and `retain_graph` before a walk, and may return a follower. That
+# is called with a node's rank once all nodes up to it are done, and with 0 at the end. It may edit
+# the leaves.
 Follower = Callable[[int, Leaves], object]
-listeners: list[Callable[[Any, set[Any]], Follower | None]] = []
+listeners: list[Callable[[Tensor, set[Any], bool], Follower | None]] = []
 
 _nodes_made = 0
 
@@ -105,11 +107,9 @@ def attach(
     They are summed over broadcast dimensions and converted to the inputs' dtypes afterwards.
     Tensors must go through `saved`, which checks them for changes in place, not into a closure.
     """
-    if not tracking.get():
-        return result
     edges: list[Any] = []
     needed = False
-    for x in inputs:
+    for x in inputs if tracking.get() else ():
         edge = _edge_to(x) if isinstance(x, TensorState) else None
         edges.append(edge)
         needed = needed or edge is not None
@@ -117,6 +117,9 @@ def attach(
         # The result itself would make a reference cycle, and so hold its memory until a collection.
         kept = [raw.alias(item) if item is result else item for item in saved]
         result._node = _new_node(name, edges, backward, kept)
+    if watchers:
+        for watcher in watchers.copy():
+            watcher.attached(name, inputs, result)
     return result
 
 
@@ -156,7 +159,7 @@ def backward(root: Tensor, grad: Tensor | None, retain_graph: bool) -> None:
     taken = {storage for node in nodes for storage, _ in node.versions} if retain_graph else set()
     if grad is not None:
         taken.add(grad._blob.storage)
-    followers = [found for listen in listeners if (found := listen(source, nodes))]
+    followers = [found for listen in listeners if (found := listen(root, nodes, retain_graph))]
     del nodes
     thread: ThreadState = this_thread()
     layer, token = thread.layer, tracking.set(False)

@@ -11,6 +11,7 @@ from ...scheduler.interpreter import hide
 from ...scheduler.threads import this_thread
 from .base import TensorState, blob_of, mixed_devices, region_of
 from .call import Call
+from .watching import watchers
 
 
 def launch(
@@ -56,6 +57,9 @@ def launch(
             else:
                 writes.append(blob)
     assert device is not None
+    if watchers:
+        for watcher in watchers.copy():
+            watcher.launching(name, kernel, inputs, outputs, updates, settings)
     if this_thread().recorder is None:  # then only its task holds the call, and only until it runs
         hide(call)
         hide(call.regions)

@@ -13,6 +13,7 @@ from ..dtypes import tensor_dtype
 from . import autograd, raw
 from .layout import CHANNELS_LAST, packed, permuted
 from .tensor import Tensor
+from .watching import watchers
 
 
 def unchanged(grad: Tensor, needs: list[bool]) -> tuple[Tensor]:
@@ -80,6 +81,8 @@ def to_numpy(x: Tensor) -> NDArray[Any]:
     x = _alone_in_blob(x)
     layout = packed(x.shape, x.dtype, x._layout.order)
     array = x._blob.numpy().reshape(layout.physical_shape)
+    for watcher in watchers.copy():
+        watcher.fetched(x, array)
     return array if layout.contiguous else array.transpose(np.argsort(layout.order)).copy()
 
 

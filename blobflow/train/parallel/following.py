@@ -63,7 +63,7 @@ def _is_in_state(reference: Callable[[], Reducer | None], accumulating: bool) ->
     return reducer is not None and reducer.accumulating == accumulating and not reducer.superseded
 
 
-def _listen(root: Node | Tensor, nodes: set[Node]) -> Follower | None:
+def _listen(root: Tensor, nodes: set[Node], retain_graph: bool) -> Follower | None:
     if not _reducers:
         return None
     # By the id of each leaf, the rank of the last node that adds to its gradient.
