@@ -1,3 +1,4 @@
+import random
 import threading
 
 import numpy as np
@@ -12,11 +13,9 @@ KEYS = [
     np.s_[::-1, :, 3:0:-2],
     np.s_[[1, 0, 1]],
     np.s_[:, [0, -1], [[1], [2]]],
-    np.s_[0, :, [1, 2]],
     np.s_[:, 1, [1, 2], ::-1],
     np.s_[[0], None, [1]],
-    np.s_[:, [0], ..., [1], :],
-    np.s_[..., np.array([4, 0], "uint8")],
+    np.s_[..., np.array([4, 0], "int8")],
     np.s_[None, :, MASK],
     np.s_[1, MASK, 2],
     np.s_[[1], MASK],
@@ -63,6 +62,72 @@ def test_the_gradient_counts_each_use(key, dev):
     assert_same(x.grad, expected)
 
 
+def test_an_integer_beside_an_array_leaves_its_dimensions_in_place(dev):
+    x, index = bf.tensor(VALUES, dev), bf.tensor([2, 1], dev)
+    for first in (1, bf.tensor(1, dev)):
+        assert_same(x[first, :, index], VALUES[1][:, [2, 1]])
+
+
+def test_uint8_is_a_mask(dev):
+    x, mask = ops.arange(4, device=dev), np.uint8([1, 0, 2, 0])
+    assert x[mask].tolist() == x[bf.tensor(mask, dev)].tolist() == [0, 2]
+    x[bf.tensor(mask, dev)] = 9
+    assert x.tolist() == [9, 1, 9, 3]
+
+
+def random_key(rng):
+    """Its arrays select two elements each, or one, so that they broadcast."""
+    parts, dim = [], 0
+    while dim < VALUES.ndim and (not parts or rng.random() < 0.85):
+        size, kind = VALUES.shape[dim], rng.randrange(10)
+        two = rng.sample(range(size), 2)
+        if kind == 0:
+            parts.append(rng.choice([None, None, True]))
+            continue
+        if kind == 1 and not any(part is ... for part in parts):
+            parts.append(...)
+            dim = rng.randint(dim, VALUES.ndim)
+            rest = VALUES.shape[dim:]
+            return (*parts, *(rng.choice([0, slice(1), np.array([1, 0])]) for _ in rest))
+        if kind == 2:
+            shape = VALUES.shape[dim : dim + rng.randint(1, 2)]
+            mask = np.zeros(shape, rng.choice(["bool", "uint8"]))
+            mask.flat[two] = 1
+            parts.append(mask)
+            dim += len(shape)
+            continue
+        integers = [two[0] - size, np.array(two[0]), np.array(two), two, np.array([two[:1]])]
+        slices = [slice(None), slice(1, None), slice(None, None, 2)]
+        parts.append(rng.choice(integers + slices))
+        dim += 1
+    return tuple(parts)
+
+
+def test_random_keys_read_assign_and_differentiate_as_in_pytorch(dev):
+    torch = pytest.importorskip("torch")
+
+    def results(tensor, key):
+        key = tuple(tensor(part) if isinstance(part, np.ndarray) else part for part in key)
+        x = tensor(VALUES).requires_grad_()
+        read = x[key]
+        new = np.arange(read.numel(), dtype="float32").reshape(read.shape)
+        new, assigned, filled = tensor(new).requires_grad_(), x * 1, tensor(VALUES)
+        assigned[key] = new
+        filled[key] = -1
+        ((read * new).sum() + (assigned * tensor(VALUES)).sum()).backward()
+        return [each.detach().numpy() for each in (read, assigned, filled, x.grad, new.grad)]
+
+    def of_pytorch(array):  # which has begun to refuse uint8 masks
+        return torch.tensor(array != 0 if array.dtype == "uint8" else array)
+
+    rng = random.Random(0)
+    for _ in range(300):
+        key = random_key(rng)
+        ours, theirs = results(lambda a: bf.tensor(a, dev), key), results(of_pytorch, key)
+        for found, expected in zip(ours, theirs, strict=True):
+            np.testing.assert_array_equal(found, expected, f"key {key}", strict=True)
+
+
 def test_assignment_from_the_same_memory_reads_first(dev):
     x = ops.arange(4, device=dev)
     x[[3, 2, 1, 0]] = x
@@ -88,6 +153,7 @@ def test_a_scalar_is_assigned_by_a_mask_that_is_not_ready(make_device):
         (([0, 1], [0, 1, 2]), ValueError, "cannot broadcast"),
         ([0.5], TypeError, "float64"),
         ("a", TypeError, "'a'"),
+        ([[0, 1], [1, 0]], TypeError, r"x\[tuple\(key\)\] in PyTorch"),
     ],
 )
 def test_a_bad_key_is_refused_at_the_call(key, error, text, dev):
@@ -100,19 +166,8 @@ def test_a_bad_key_is_refused_at_the_call(key, error, text, dev):
     assert dev.stats()["submitted"] == submitted
 
 
-def test_an_index_out_of_range_fails_the_task_or_touches_nothing(dev):
-    x = bf.ones(3, 2, device=dev, requires_grad=True)
-    index = bf.tensor([1, 3, -(2**40)], dev)
-    rows = ops.embedding(index, x)
-    if not dev.exec(lambda ctx: ctx.on_cuda).result():
-        with pytest.raises(bf.TaskError, match="out of range") as caught:
-            rows.numpy()
-        assert isinstance(caught.value.__cause__, IndexError)
-        return
-    np.testing.assert_array_equal(rows.numpy()[:, 0], [1, np.nan, np.nan])
-    rows.sum().backward()
-    assert x.grad.tolist() == [[0, 0], [1, 1], [0, 0]]
-    counts = bf.ones(3, device=dev, dtype="int64")
-    assert counts[index].tolist() == [1, 0, 0]
-    counts[index] = 5
-    assert counts.tolist() == [1, 5, 1]
+def test_an_index_out_of_range_fails_the_task(dev):
+    rows = ops.embedding(bf.tensor([1, 3, -(2**40)], dev), bf.ones(3, 2, device=dev))
+    with pytest.raises(bf.TaskError, match="out of range") as caught:
+        rows.numpy()
+    assert isinstance(caught.value.__cause__, IndexError)

@@ -62,8 +62,6 @@ def test_data_changes_a_leaf_outside_autograd(dev):
     x.data -= 3
     x.data = x * 2
     assert x.tolist() == [-4, -4] and x.is_leaf and x.requires_grad
-    with pytest.raises(ValueError, match=r"\(3,\)"):
-        x.data = bf.ones(3, device=dev)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -71,19 +72,29 @@ def check_writable(target: Tensor) -> None:
             f"elements of this tensor of shape {target.shape} share memory, as after expand, so it "
             "cannot be changed in place. Change a clone()."
         )
-    if tracking.get() and (target if target._view is None else target._view.base)._trainable:
+    if tracking.get() and _root_of(target)._trainable:
         raise UsageError(
             "a tensor with requires_grad=True, or a view of one, can be changed in place only "
             "under bf.no_grad()"
         )
 
 
+def _root_of(x: Tensor) -> Tensor:
+    while x._view is not None and (base := x._view.base) is not None:
+        x = base
+    return x
+
+
 def _rewrite_history(target: Tensor, source: Any) -> None:
-    if target._view is None:
+    view = target._view
+    if view is None or (base := view.base) is None:
         # What it held before gets a gradient of zeros, which is not the same as none.
         autograd.attach(target, "copy", (target, source), _replaced_backward)
         return
-    base, rebuild, _ = target._view
+    _rewrite_base(base, view.rebuild, source)
+
+
+def _rewrite_base(base: Tensor, rebuild: Callable[[Tensor], Tensor], source: Any) -> None:
     order = base._layout.order
 
     def backward(grad: Tensor, needs: list[bool]) -> tuple[Tensor, Tensor]:
@@ -94,6 +105,8 @@ def _rewrite_history(target: Tensor, source: Any) -> None:
         return rest, part
 
     autograd.attach(base, "slice assignment", (base, source), backward)
+    if base._view is not None and (original := base._view.base) is not None:  # it is a mirror
+        _rewrite_base(original, base._view.rebuild, base)
 
 
 def _replaced_backward(grad: Tensor, needs: list[bool]) -> tuple[Tensor | None, Tensor]:

@@ -3,7 +3,7 @@ cimport cython
 from ...devices.storage cimport Storage
 from ...scheduler.origins cimport user_origin
 from ...scheduler.threads cimport ThreadState, this_thread
-from .base cimport TensorState, blob_of, node_of
+from .base cimport TensorState, blob_of, is_mirror, node_of
 from .layout cimport Layout
 
 
@@ -17,6 +17,7 @@ cdef class Node:
     cdef readonly list inputs, needs, saved, versions
     cdef readonly tuple origin
     cdef readonly long long rank
+    cdef long long bindings
     cdef public object backward, on_backward
 
     cdef int check(self) except -1
@@ -24,6 +25,7 @@ cdef class Node:
 
 cdef long long _nodes_made
 
+cdef long long _bindings_of(list saved) except -1
 cpdef object source_of(TensorState x)
 cdef Edge _edge_to(TensorState x)
 cdef Node _new_node(name, list inputs, backward, list saved)

@@ -19,7 +19,7 @@ from ...scheduler.passes import InBackward
 from ...scheduler.threads import ThreadState, this_thread
 from ..dtypes import FLOATS
 from . import assignment, gradients, raw
-from .base import TensorState, blob_of, node_of
+from .base import TensorState, ViewOf, blob_of, is_mirror, node_of
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
@@ -56,6 +56,7 @@ class Node:
     backward: Backward
     saved: list[Any] | None
     versions: list[Any]  # of each saved Tensor: its Storage, and the version that was saved
+    bindings: int  # see `_bindings_of`
     origin: tuple[Any, int]
     layer: Any
     rank: int  # later ops come first in the walk
@@ -74,20 +75,45 @@ class Node:
                     f"{storage.label()} was changed in place after {self.name} "
                     f"({locate(self.origin)}) saved it for backward. Change a clone() instead."
                 )
+        if self.bindings != _bindings_of(self.saved):
+            raise UsageError(
+                f"a tensor got other memory, by `.data =` or Module.to, after {self.name} "
+                f"({locate(self.origin)}) saved it for backward. Do that after backward."
+            )
         return 0
+
+
+def _bindings_of(saved: list[Any]) -> int:
+    """A number that changes when one of the Tensors is rebound."""
+    tensor: TensorState
+    total = 0
+    for item in saved:
+        if isinstance(item, TensorState):
+            tensor = item
+            total += tensor._binding
+    return total
 
 
 def source_of(x: Tensor) -> Node | Tensor | None:
     """Where a gradient of `x` goes: to the op that made it, to `x` itself, or nowhere."""
-    view = x._view
-    if view is not None and view.base._node is not view.base_node:
+    if x._view is not None:
+        _follow_base(x, x._view)
+    return node_of(x) or (x if x._trainable else None)
+
+
+def _follow_base(x: Tensor, view: ViewOf) -> None:
+    """A view's history starts from the present one of its base."""
+    if (base := view.base) is None:
+        return
+    if base._view is not None:
+        _follow_base(base, base._view)
+    if base._node is not view.base_node:
         token = tracking.set(True)
         try:
-            x._node = view.rebuild(view.base)._node
+            x._node = view.rebuild(base)._node
         finally:
             tracking.reset(token)
-        x._view = view._replace(base_node=view.base._node)
-    return node_of(x) or (x if x._trainable else None)
+        x._view = view._replace(base_node=base._node)
 
 
 def wanted(*inputs: Any) -> bool:
@@ -143,6 +169,7 @@ def _new_node(name: Any, inputs: list[Any], backward: Backward, saved: list[Any]
         if isinstance(item, TensorState):
             storage = blob_of(item).storage
             node.versions.append((storage, storage.version))
+    node.bindings = _bindings_of(saved)
     node.origin, node.layer = user_origin(), this_thread().layer
     _nodes_made += 1
     node.rank = -_nodes_made
@@ -244,13 +271,26 @@ def _walk(root: Node | Tensor, seed: Tensor, retain_graph: bool, followers: list
 
 def _deliver(leaves: Leaves, taken: set[Any]) -> int:
     for leaf, grad in leaves.values():
-        if (existing := leaf.grad) is not None:
+        if not leaf._trainable:  # frozen since the forward pass
+            continue
+        existing = leaf.grad
+        if leaf._binding:
+            gradients.check_fits(leaf, grad, "the gradient from backward")
+            gradients.check_fits(leaf, existing, "its .grad")
+        if existing is not None:
             assignment.accumulate(existing, grad)
             continue
         # A gradient becomes `.grad` without a copy if nothing else can reach its memory.
         storage = blob_of(grad).storage
-        if storage in taken or not raw.fills_blob(grad) or grad._layout.order != leaf._layout.order:
+        if (
+            storage in taken
+            or not raw.fills_blob(grad)
+            or grad._layout.order != leaf._layout.order
+            or is_mirror(grad._own_blob)
+        ):
             grad = raw.copy_into(raw.new_like(leaf), grad)
+        elif grad._layout.nominal is not leaf._layout.nominal:
+            grad = raw.view(grad, leaf._layout.compact())
         taken.add(storage)
         leaf.grad = grad
     return 0

@@ -12,6 +12,7 @@ cdef class TensorState:
     cdef public object _view, _grad, _narrow
     cdef readonly object _recipe
     cdef long long _stamp
+    cdef public long long _binding
     cdef Blob _own_blob
     cdef Region _own_region
     cdef object _own_node
@@ -19,6 +20,7 @@ cdef class TensorState:
 
 
 cpdef TensorState blank(type kind, device, Layout layout)
+cpdef bint is_mirror(Blob blob) noexcept
 cdef int settle(TensorState x) except -1
 cpdef Blob blob_of(TensorState x)
 cpdef Region region_of(TensorState x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,9 +23,16 @@ _stamps = 0
 class ViewOf(NamedTuple):
     """How a view was made, so that it can follow its base through in-place changes."""
 
-    base: Tensor
+    held: Tensor | weakref.ref[Tensor]  # a mirror does not keep its base alive
     rebuild: Callable[[Tensor], Tensor]
     base_node: Node | None  # as it was when the view's own node was made
+    base_binding: int
+
+    @property
+    def base(self) -> Tensor | None:
+        """None once it is gone, or lies in other memory."""
+        base = self.held() if isinstance(self.held, weakref.ref) else self.held
+        return base if base is not None and base._binding == self.base_binding else None
 
 
 class TensorState:
@@ -40,6 +48,7 @@ class TensorState:
     _narrow: Any  # a weight's bfloat16 copy
     _recipe: Any  # only while it is put off
     _stamp: int  # see `stamp_of`
+    _binding: int  # 0 over its first memory, and another number over each later one
     _own_blob: Blob
     _own_region: Region | None  # made when first needed
     _own_node: Node | None
@@ -84,10 +93,10 @@ class TensorState:
         self._trainable = False
         self._own_node = self._view = self._grad = self._narrow = None
 
-    def _point_at(self, blob: Blob, layout: Layout) -> None:
+    def _point_at(self, blob: Blob, layout: Layout, stamp: int = 0) -> None:
         self._own_blob = blob
         self._own_region = None
-        self._stamp = 0
+        self._stamp = stamp
         self._layout = layout
         self.shape = layout.shape
         self.dtype = layout.dtype
@@ -104,6 +113,11 @@ def blank(kind: Any, device: Any, layout: Layout) -> Any:
     return x
 
 
+def is_mirror(blob: Blob) -> bool:
+    """See mirrors.py, which has the only subclass of Blob."""
+    return type(blob) is not Blob
+
+
 def settle(x: TensorState) -> int:
     if x._recipe is not None:
         x._recipe.submit()
@@ -112,6 +126,8 @@ def settle(x: TensorState) -> int:
 
 def blob_of(x: TensorState) -> Blob:
     settle(x)
+    if is_mirror(x._own_blob):
+        x._own_blob.catch_up()  # type: ignore[attr-defined]
     return x._own_blob
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...scheduler.errors import UsageError
 from . import creation, raw
 from .base import TensorState
-from .layout import Order
+from .layout import Order, packed
 from .tensor import Tensor
 
 
@@ -41,6 +41,7 @@ def restore(
 ) -> Any:
     """Pickles name this function, so it keeps its place and its arguments."""
     values = raw.permute(creation.tensor(array, device), tuple(map(order.index, range(len(order)))))
+    values = raw.view(values, packed(values.shape, values.dtype, order))  # with any nominal layout
     return _wrap(kind, values, trainable, attributes)
 
 

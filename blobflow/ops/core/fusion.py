@@ -43,7 +43,9 @@ def _with_relu_if_dropped(
 
 def _still_holds(x: Tensor, recipe: later.Recipe) -> bool:
     """Whether `x` has the values of `recipe`, and was not changed in place since."""
-    return x._blob.storage.version == 1 if x._recipe is None else x._recipe is recipe
+    if x._recipe is None:
+        return x._blob.storage.version == 1 and not x._binding
+    return x._recipe is recipe
 
 
 def with_residual(x: Any, other: Any, in_place: bool) -> Tensor | None:

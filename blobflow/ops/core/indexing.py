@@ -1,4 +1,4 @@
-"""`x[key]` and `x[key] = value`, by NumPy's rules."""
+"""`x[key]` and `x[key] = value`, by PyTorch's rules."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from . import layout as layouts
 from .tensor import Tensor
 
 _ALL = slice(None)
+_LONGEST_AMBIGUOUS_LIST = 31  # PyTorch reads a longer one as an array
 
 
 class _Selection(NamedTuple):
@@ -43,25 +44,28 @@ class _Selection(NamedTuple):
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    parts = key if isinstance(key, tuple) else (key,)
+    parts = _parts_of(key)
     if all(map(_is_basic, parts)):
         return views.basic_index(x, parts)
     chosen = _select(*_arrange(x, parts))
-    return lookup.take("index", chosen.view, chosen.places(), chosen.start, chosen.stop)
+    places = chosen.places()
+    if not places.shape:  # a 0-d Tensor stands for an integer
+        return lookup.select(chosen.view, places, chosen.start, chosen.stop)
+    return lookup.take("index", chosen.view, places, chosen.start, chosen.stop)
 
 
 def set_item(x: Tensor, key: Any, value: Any) -> None:
-    parts = key if isinstance(key, tuple) else (key,)
+    parts = _parts_of(key)
     if all(map(_is_basic, parts)):
         assignment.assign(views.basic_index(x, parts), value)
         return
     assignment.check_writable(x)
-    view, arrays, adjacent = _arrange(x, parts)
+    view, arrays = _arrange(x, parts)
     single = value._layout.size == 1 if isinstance(value, Tensor) else np.isscalar(value)
     if single and len(arrays) == 1 and arrays[0][1].dtype == boolean:
         _fill_by_mask(view, *arrays[0], value)
         return
-    chosen = _select(view, arrays, adjacent)
+    chosen = _select(view, arrays)
     if np.isscalar(value):
         value = creation.full((), value, x.device, x.dtype)  # type: ignore[arg-type]
     elif not isinstance(value, Tensor):
@@ -73,25 +77,34 @@ def set_item(x: Tensor, key: Any, value: Any) -> None:
     lookup.put(chosen.view, chosen.places(), chosen.start, chosen.stop, values)
 
 
+def _parts_of(key: Any) -> tuple[Any, ...]:
+    if isinstance(key, tuple):
+        return key
+    items = key if isinstance(key, list) and len(key) <= _LONGEST_AMBIGUOUS_LIST else ()
+    if any(isinstance(item, (list, tuple, range, slice, np.ndarray, Tensor)) for item in items):
+        raise TypeError(
+            "this list as a key means x[tuple(key)] in PyTorch, but x[np.array(key)] in NumPy. "
+            "Write the one that you mean."
+        )
+    return (key,)
+
+
 def _fill_by_mask(view: Tensor, dim: int, mask: Any, value: Any) -> None:
     """Needs no count of the mask, and so does not wait for it."""
     mask = mask.to(view.device) if isinstance(mask, Tensor) else creation.tensor(mask, view.device)
-    mask = mask.reshape(*mask.shape, *[1] * (len(view.shape) - dim - len(mask.shape)))
+    mask = views.reshape(mask, *mask.shape, *[1] * (len(view.shape) - dim - len(mask.shape)))
     view.masked_fill_(mask, value.reshape(()) if isinstance(value, Tensor) else value)
 
 
-def _arrange(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, list[tuple[int, Any]], bool]:
-    """The view that the basic parts give, each array with its dimension there, and whether the
-    arrays stand side by side. Integers count as arrays for that, as in NumPy."""
+def _arrange(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, list[tuple[int, Any]]]:
+    """The view that the basic parts give, and each array with its dimension there."""
     parts = tuple(part if _is_basic(part) else _as_array(part) for part in parts)
     spare = len(x.shape) - sum(map(_dimensions_used, parts))
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {x.shape}")
     basic: list[Any] = []
-    arrays, positions, dim = [], [], 0
-    for position, part in enumerate(parts):
-        if not (part is None or part is Ellipsis or isinstance(part, slice)):
-            positions.append(position)
+    arrays, dim = [], 0
+    for part in parts:
         if _is_basic(part):
             basic.append(part)
             dim += spare if part is Ellipsis else not isinstance(part, (int, np.integer))
@@ -107,10 +120,10 @@ def _arrange(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, list[tuple[int,
     for dim, part in arrays:
         if part.dtype == boolean and part.shape != view.shape[dim : dim + len(part.shape)]:
             raise IndexError(f"a mask of shape {part.shape} does not fit a tensor of {x.shape}")
-    return view, arrays, positions[-1] - positions[0] + 1 == len(positions)
+    return view, arrays
 
 
-def _select(view: Tensor, arrays: list[tuple[int, Any]], adjacent: bool) -> _Selection:
+def _select(view: Tensor, arrays: list[tuple[int, Any]]) -> _Selection:
     indices: dict[int, Any] = {}
     for dim, array in arrays:
         if array.dtype == boolean:
@@ -120,10 +133,15 @@ def _select(view: Tensor, arrays: list[tuple[int, Any]], adjacent: bool) -> _Sel
             check_range(array, -view.shape[dim], view.shape[dim])
         indices[dim] = array
     picked = layouts.broadcast("indexing", *(index.shape for index in indices.values()))
-    start = min(indices)
-    if not adjacent:
-        others = (dim for dim in range(len(view.shape)) if dim not in indices)
-        view, start = views.permute(view, (*indices, *others)), 0
+    others = [dim for dim in range(len(view.shape)) if dim not in indices]
+    # The arrays' dimensions stay in place if they are side by side, and else come first. For that,
+    # a 0-d index is an integer, whose dimension is already gone.
+    counted = [dim for dim, index in indices.items() if index.shape] or [min(indices)]
+    is_apart = any(counted[0] < dim < counted[-1] for dim in others)
+    start = 0 if is_apart else sum(dim < counted[0] for dim in others)
+    order = [*others[:start], *indices, *others[start:]]
+    if order != sorted(order):
+        view = views.permute(view, order)
     shape = (*view.shape[:start], *picked, *view.shape[start + len(indices) :])
     return _Selection(view, start, list(indices.values()), shape)
 
@@ -138,6 +156,8 @@ def _as_array(part: Any) -> Any:
             f"an index is an integer, a slice, None, ..., or an array of integers or booleans, "
             f"not {what}"
         )
+    if array.dtype == np.uint8:  # PyTorch's older type of mask
+        return array != 0
     return array
 
 

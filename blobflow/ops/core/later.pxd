@@ -20,6 +20,7 @@ cdef class Recipe:
 
 
 cdef TensorState _assign(TensorState result, make, tuple arguments, dict options, Recipe extended)
+cpdef int watch(Storage storage, reference) except -1
 cdef int _watch_operands(operands, reference) except -1
 @cython.locals(count=Py_ssize_t)
 cdef int _remember(list references, reference) except -1

@@ -106,14 +106,18 @@ def _assign(
 
 
 def _watch_operands(operands: Any, reference: Any) -> int:
-    storage: Storage
     for operand in operands:
         if isinstance(operand, TensorState):
-            storage = blob_of(operand).storage
-            if storage.before_write is None:
-                storage.before_write = [reference]
-            else:
-                _remember(storage.before_write, reference)
+            watch(blob_of(operand).storage, reference)
+    return 0
+
+
+def watch(storage: Storage, reference: Any) -> int:
+    """Have the `submit` of a weakly held object called once, before `storage` is next written."""
+    if storage.before_write is None:
+        storage.before_write = [reference]
+    else:
+        _remember(storage.before_write, reference)
     return 0
 
 

@@ -9,7 +9,7 @@ from ...devices.blob import Blob
 from ...devices.device import Device
 from ...scheduler.interpreter import hide
 from ...scheduler.threads import this_thread
-from .base import TensorState, blob_of, mixed_devices, region_of
+from .base import TensorState, blob_of, is_mirror, mixed_devices, region_of
 from .call import Call
 from .watching import watchers
 
@@ -37,6 +37,7 @@ def launch(
     reads: list[Blob] = []
     writes: list[Blob] = []
     overwrites: list[Blob] = []
+    mirrors: Any = ()
     device: Device | None = None
     for group in (0, 1, 2):
         for operand in inputs if group == 0 else outputs if group == 1 else updates:
@@ -52,7 +53,10 @@ def launch(
                 raise ValueError(mixed_devices(name, device, blob.device))
             if group == 0:
                 reads.append(blob)
-            elif group == 1 and tensor._layout.nbytes == blob.storage.nbytes:
+                continue
+            if is_mirror(blob) and blob not in mirrors:
+                mirrors = (*mirrors, blob)
+            if group == 1 and tensor._layout.nbytes == blob.storage.nbytes:
                 overwrites.append(blob)
             else:
                 writes.append(blob)
@@ -63,6 +67,10 @@ def launch(
     if this_thread().recorder is None:  # then only its task holds the call, and only until it runs
         hide(call)
         hide(call.regions)
+    for mirror in mirrors:
+        mirror.begin_write()
     device.exec(
         call, reads, writes, overwrites=overwrites, name=name, rng=rng, replayable=replayable
     )
+    for mirror in mirrors:
+        mirror.write_back()

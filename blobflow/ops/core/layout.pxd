@@ -1,7 +1,8 @@
 cdef class Layout:
-    cdef readonly tuple shape, strides, order, physical_shape, geometry
-    cdef readonly object dtype, size, nbytes, offset
+    cdef readonly tuple shape, strides, physical_shape, geometry
+    cdef readonly object order, dtype, size, nbytes, offset
     cdef readonly bint contiguous, dense
+    cdef readonly Layout nominal
     cdef Layout _nhwc, _nchw, _compact
 
     cpdef Layout as_nhwc(self)

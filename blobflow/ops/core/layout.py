@@ -1,4 +1,9 @@
-"""Where a Tensor's elements lie in its Blob. Layouts are cached, so ops ask for them freely."""
+"""Where a Tensor's elements lie in its Blob. Layouts are cached, so ops ask for them freely.
+
+Images are stored channels-last where PyTorch stores them row-major. Such a layout also has a
+*nominal* one, with the strides that PyTorch would have. Views and elementwise ops carry it along,
+and it decides whether `reshape` and `contiguous` alias or copy. See aliasing.py.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +24,12 @@ CHANNELS_FIRST: Order = (0, 3, 1, 2)  # the permutation that undoes it
 _cached = lru_cache(maxsize=8192)
 
 
+class _OrderWithNominal(tuple[int, ...]):
+    """The order of a layout that has a nominal one. `packed` passes that on to its result."""
+
+    nominal: Order
+
+
 class Layout:
     """Strides and offset count elements."""
 
@@ -27,7 +38,9 @@ class Layout:
     _nchw: Layout | None
     _compact: Layout | None
 
-    def __init__(self, shape: Shape, dtype: DType, strides: Shape, offset: Index) -> None:
+    def __init__(
+        self, shape: Shape, dtype: DType, strides: Shape, offset: Index, nominal: Layout | None
+    ) -> None:
         self.shape = shape
         self.dtype = dtype
         self.size = math.prod(shape)
@@ -49,15 +62,19 @@ class Layout:
         self.physical_shape = tuple(shape[dim] for dim in self.order)
         in_bytes = tuple(stride * dtype.itemsize for stride in strides)
         self.geometry = (shape, dtype, self.offset * dtype.itemsize, in_bytes)
+        self.nominal = nominal
+        if nominal is not None:
+            self.order = order = _OrderWithNominal(self.order)
+            order.nominal = nominal.order
 
     def as_nhwc(self) -> Layout:
         if self._nhwc is None:
-            self._nhwc = permuted(self, CHANNELS_LAST)
+            self._nhwc = with_nominal(permuted(self, CHANNELS_LAST), None)
         return self._nhwc
 
     def as_nchw(self) -> Layout:
         if self._nchw is None:
-            self._nchw = permuted(self, CHANNELS_FIRST)
+            self._nchw = nominally_contiguous(permuted(self, CHANNELS_FIRST))
         return self._nchw
 
     def compact(self) -> Layout:
@@ -89,18 +106,59 @@ def _is_packed(shape: Shape, strides: Shape, order: Order) -> bool:
 
 @_cached
 def strided(shape: Shape, dtype: DType, strides: Shape, offset: Index) -> Layout:
-    return Layout(shape, dtype, strides, offset)
+    return Layout(shape, dtype, strides, offset, None)
+
+
+def with_nominal(layout: Layout, nominal: Layout | None) -> Layout:
+    """The same places in memory, where PyTorch would have the strides of `nominal`."""
+    shape, dtype = layout.shape, layout.dtype
+    if nominal is None or not layout.size or _steps(nominal) == _steps(layout):
+        return strided(shape, dtype, layout.strides, layout.offset)
+    return _with_nominal(shape, dtype, layout.strides, layout.offset, nominal.strides)
+
+
+def nominally_contiguous(layout: Layout) -> Layout:
+    """For an op's result, which PyTorch has row-major whatever order suits our kernel."""
+    return with_nominal(layout, packed(layout.shape, layout.dtype))
 
 
 @_cached
+def _with_nominal(shape: Shape, dtype: DType, own: Shape, offset: Index, nominal: Shape) -> Layout:
+    return Layout(shape, dtype, own, offset, strided(shape, dtype, nominal, 0))
+
+
+def _steps(layout: Layout) -> list[int]:
+    return [step for size, step in zip(layout.shape, layout.strides, strict=True) if size > 1]
+
+
+def _derived(layout: Layout, derive: Any, argument: Any, result: Layout) -> Layout:
+    """`result`, with the nominal layout that the same view gives."""
+    if layout.nominal is None:
+        return result
+    return with_nominal(result, derive(layout.nominal, argument))
+
+
 def packed(shape: Shape, dtype: DType, order: Order | None = None) -> Layout:
+    if order is None or type(order) is tuple:
+        return _packed(shape, dtype, order)
+    return _packed_with_nominal(shape, dtype, order, order.nominal)  # type: ignore[attr-defined]
+
+
+@_cached
+def _packed(shape: Shape, dtype: DType, order: Order | None) -> Layout:
     return strided(shape, dtype, _packed_strides(shape, order or tuple(range(len(shape)))), 0)
+
+
+@_cached
+def _packed_with_nominal(shape: Shape, dtype: DType, order: Order, nominal: Order) -> Layout:
+    return with_nominal(_packed(shape, dtype, order), _packed(shape, dtype, nominal))
 
 
 @_cached
 def permuted(layout: Layout, dims: Order) -> Layout:
     shape = tuple(layout.shape[dim] for dim in dims)
-    return strided(shape, layout.dtype, tuple(layout.strides[dim] for dim in dims), layout.offset)
+    strides = tuple(layout.strides[dim] for dim in dims)
+    return _derived(layout, permuted, dims, strided(shape, layout.dtype, strides, layout.offset))
 
 
 @_cached
@@ -112,16 +170,18 @@ def expanded(layout: Layout, shape: Shape) -> Layout:
     kept = (
         step if old == new else 0 for step, (old, new) in zip(layout.strides, pairs, strict=True)
     )
-    return strided(shape, layout.dtype, (0,) * added + tuple(kept), layout.offset)
+    result = strided(shape, layout.dtype, (0,) * added + tuple(kept), layout.offset)
+    return _derived(layout, expanded, shape, result)
 
 
 @_cached
 def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     """None if it takes a copy."""
     try:
-        return _observe(layout, lambda phantom: phantom.reshape(shape, copy=False))
+        result = _observe(layout, lambda phantom: phantom.reshape(shape, copy=False))
     except ValueError:
         return None
+    return _derived(layout, reshaped, shape, result)
 
 
 @_cached
@@ -144,7 +204,7 @@ def broadcast(op: str, *shapes: Shape) -> Shape:
 def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """For integers, slices, None and Ellipsis."""
     key = key if any(part is Ellipsis for part in key) else (*key, ...)  # a view, never a scalar
-    return _observe(layout, lambda phantom: phantom[key])
+    return _derived(layout, indexed, key, _observe(layout, lambda phantom: phantom[key]))
 
 
 class _Phantom:

@@ -6,14 +6,16 @@ The indices of the dimensions from `start` to `stop` are first folded into one T
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 from ...devices.arguments import Shape
 from ..dtypes import int64
 from ..kernels import rows as kernels
-from . import assignment, autograd, raw
+from . import assignment, autograd, mirrors, raw
 from . import layout as layouts
 from .launch import launch
+from .modes import no_grad
 from .tensor import Tensor
 
 
@@ -27,7 +29,7 @@ def check_index(op: str, x: Tensor, index: Any) -> None:
 def locate(
     index: Tensor, size: int, step: int = 1, base: Tensor | None = None, wraps: bool = False
 ) -> Tensor:
-    """`base + index * step`. An index out of range fails this task, or on a GPU gives -1."""
+    """`base + index * step`. An index out of range fails this task."""
     shape = index.shape if base is None else layouts.broadcast("index", index.shape, base.shape)
     places = raw.new(index.device, shape, int64)
     inputs = (index, 0 if base is None else base)
@@ -37,6 +39,41 @@ def locate(
 
 def take(name: str, x: Tensor, places: Tensor, start: int, stop: int, skipped: int = -1) -> Tensor:
     """Differentiable. The place `skipped` gets no gradient."""
+    shape = (*x.shape[:start], *places.shape, *x.shape[stop:])
+    result = raw.new(x.device, shape, x.dtype)
+    _take(name, places, start, stop, x, result)
+    return _attach_take(name, result, x, places, start, stop, skipped)
+
+
+def select(x: Tensor, place: Tensor, start: int, stop: int) -> Tensor:
+    """As `take` of one place, but the result acts as a view, without a wait for the place."""
+    whole = x._layout.nominal or x._layout
+    shape = (*x.shape[:start], *x.shape[stop:])
+    strides = (*whole.strides[:start], *whole.strides[stop:])
+    nominal = layouts.strided(shape, x.dtype, strides, 0)
+    result = mirrors.reflect(
+        x,
+        layouts.with_nominal(layouts.packed(shape, x.dtype), nominal),
+        partial(_take, "index", place, start, stop),
+        partial(_put_back, place, start, stop),
+        lambda base: select(base, place, start, stop),
+    )
+    return _attach_take("index", result, x, place, start, stop, -1)
+
+
+def _take(name: str, places: Tensor, start: int, stop: int, x: Tensor, result: Tensor) -> None:
+    rows = _three(result, start, start + len(places.shape))
+    launch(name, kernels.take, (_three(raw.contiguous(x), start, stop), _flat(places)), (rows,))
+
+
+def _put_back(place: Tensor, start: int, stop: int, values: Tensor, x: Tensor) -> None:
+    with no_grad():
+        put(x, place, start, stop, values)
+
+
+def _attach_take(
+    name: str, result: Tensor, x: Tensor, places: Tensor, start: int, stop: int, skipped: int
+) -> Tensor:
     shape = x.shape
 
     def backward(grad: Tensor, needs: list[bool], places: Tensor) -> tuple[Tensor]:
@@ -46,9 +83,6 @@ def take(name: str, x: Tensor, places: Tensor, start: int, stop: int, skipped: i
         launch(f"{name} backward", kernels.add_up, (rows, _flat(places)), (table,), skipped)
         return (total,)
 
-    result = raw.new(x.device, (*shape[:start], *places.shape, *shape[stop:]), x.dtype)
-    rows = _three(result, start, start + len(places.shape))
-    launch(name, kernels.take, (_three(raw.contiguous(x), start, stop), _flat(places)), (rows,))
     return autograd.attach(result, name, (x,), backward, places)
 
 

@@ -121,7 +121,7 @@ class Methods:
     triu = Forward(lambda: ops.triu)
     unbind = Forward(lambda: ops.unbind)
     unsqueeze = Forward(lambda: ops.unsqueeze)
-    view = Forward(lambda: ops.reshape)  # it may copy: convolutions give channels-last results
+    view = Forward(lambda: ops.core.aliasing.view)
 
     # Neural networks
     log_softmax = Forward(lambda: ops.log_softmax)

@@ -11,7 +11,7 @@ from ...devices.device import Device
 from ...devices.registry import resolve
 from ..dtypes import tensor_dtype
 from . import autograd, raw
-from .layout import CHANNELS_LAST, packed, permuted
+from .layout import CHANNELS_LAST, Order, packed, permuted
 from .tensor import Tensor
 from .watching import watchers
 
@@ -59,7 +59,11 @@ def contiguous(input: Tensor, memory_format: str = "contiguous") -> Tensor:
         return input
     if memory_format == "channels_last" and len(input.shape) != 4:
         raise ValueError(f"channels_last needs four dimensions, not shape {input.shape}")
-    order = CHANNELS_LAST if memory_format == "channels_last" else None
+    return arranged(input, CHANNELS_LAST if memory_format == "channels_last" else None)
+
+
+def arranged(input: Tensor, order: Order | None) -> Tensor:
+    """A copy with its dimensions in that order, or row-major."""
     result = raw.copy_into(raw.new(input.device, input.shape, input.dtype, order), input)
     return autograd.attach(result, "contiguous", (input,), unchanged)
 

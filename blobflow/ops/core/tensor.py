@@ -97,19 +97,12 @@ class Tensor(TensorState, Operators, Methods, Conversions):
 
     @property
     def data(self) -> Tensor:
-        """The same memory outside autograd. Assigning to it copies the values in."""
+        """The same memory outside autograd. `x.data = y` moves `x` to the memory of `y`."""
         return raw.alias(self)
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        raw.check_tensors("data", values)
-        if (values.shape, values.dtype, values.device) != (self.shape, self.dtype, self.device):
-            raise ValueError(
-                f"data must stay {self.dtype} of shape {self.shape} on {self.device}, not become "
-                f"{values.dtype} of shape {values.shape} on {values.device}"
-            )
-        if values._blob is not self._blob or values._layout.geometry != self._layout.geometry:
-            assignment.assign(raw.alias(self), raw.alias(values))
+        rebinding.assign_data(self, values)
 
     # The host
 
@@ -191,15 +184,16 @@ class Tensor(TensorState, Operators, Methods, Conversions):
         return movement.to(self, *targets, device=device, dtype=dtype)
 
     def contiguous(self, memory_format: str = "contiguous") -> Tensor:
-        return movement.contiguous(self, memory_format)
+        return aliasing.contiguous(self, memory_format)
 
     def is_contiguous(self, memory_format: str = "contiguous") -> bool:
         return movement.is_contiguous(self, memory_format)
 
     def view_as(self, other: Tensor) -> Tensor:
-        return views.reshape(self, other.shape)
+        return aliasing.view(self, other.shape)
 
-    reshape_as = view_as
+    def reshape_as(self, other: Tensor) -> Tensor:
+        return aliasing.reshape(self, other.shape)
 
     def expand_as(self, other: Tensor) -> Tensor:
         return views.expand(self, other.shape)
@@ -248,4 +242,15 @@ class Tensor(TensorState, Operators, Methods, Conversions):
 
 # The ops need the class, and its methods need the ops. Loading starts from `math`, in this order.
 from ..math import choice, shaping  # noqa: E402
-from . import assignment, autograd, copying, indexing, movement, printing, raw, views  # noqa: E402
+from . import (  # noqa: E402
+    aliasing,
+    assignment,
+    autograd,
+    copying,
+    indexing,
+    movement,
+    printing,
+    raw,
+    rebinding,
+    views,
+)

@@ -50,12 +50,16 @@ def make_view(
     if not tracking.get():
         return view
     autograd.attach(view, name, (x,), lambda grad, needs: (undo(grad),))
-    if x._view is None:
-        view._view = ViewOf(x, again, x._node)
-    else:
-        base, first, _ = x._view
-        view._view = ViewOf(base, _Steps(first, again), base._node)
+    view._view = view_of(x, again)
     return view
+
+
+def view_of(x: Tensor, again: Callable[[Tensor], Tensor]) -> ViewOf:
+    """The base is the first Tensor over the memory of `x`."""
+    earlier = x._view
+    if earlier is not None and (base := earlier.base) is not None and base is earlier.held:
+        return ViewOf(base, _Steps(earlier.rebuild, again), base._node, base._binding)
+    return ViewOf(x, again, x._node, x._binding)
 
 
 class _Steps:
@@ -75,18 +79,19 @@ class _Steps:
 
 
 def reshape(input: Tensor, *shape: Any) -> Tensor:
-    """A view where the layout allows one, and otherwise a copy."""
+    """For use inside ops: a view if the layout allows one, or else a copy. See aliasing.py."""
     raw.check_tensors("reshape", input)
-    old, new = input.shape, _complete(as_sizes(shape), input)
+    old, new = input.shape, full_shape(as_sizes(shape), input)
     layout = layouts.reshaped(input._layout, new)
     if layout is None:
-        input, layout = movement.contiguous(input), layouts.packed(new, input.dtype)
+        input, layout = movement.arranged(input, None), layouts.packed(new, input.dtype)
     return make_view(
         "reshape", input, layout, lambda x: reshape(x, new), lambda grad: raw.reshape(grad, old)
     )
 
 
-def _complete(shape: Shape, x: Tensor) -> Shape:
+def full_shape(shape: Shape, x: Tensor) -> Shape:
+    """With a size in the place of -1."""
     size, known = x._layout.size, -math.prod(shape)
     filled = shape
     if shape.count(-1) == 1 and known > 0:
@@ -96,13 +101,10 @@ def _complete(shape: Shape, x: Tensor) -> Shape:
     return filled
 
 
-def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    raw.check_tensors("flatten", input)
-    shape = input.shape
-    start, end = as_dim(start_dim, len(shape)), as_dim(end_dim, len(shape))
-    if start > end:
-        raise ValueError(f"flatten got start_dim {start_dim} after end_dim {end_dim}")
-    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+def nominally_contiguous(x: Tensor) -> Tensor:
+    """For an op that ends by permuting its result, where PyTorch's gives a contiguous one."""
+    layout = layouts.nominally_contiguous(x._layout)
+    return make_view("permute", x, layout, nominally_contiguous, lambda grad: grad)
 
 
 def permute(input: Tensor, *dims: Any) -> Tensor:
