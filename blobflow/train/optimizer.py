@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -14,13 +15,14 @@ from ..devices.assumptions import current_assumptions
 from ..devices.device import Device
 from ..layers.parameter import clear_gradients
 from ..ops.capture.reads import Item, Path
-from ..ops.core import creation, mixed, raw
-from ..ops.core.base import type_name
+from ..ops.core import assignment, creation, gradients, mixed, raw
+from ..ops.core.base import is_mirror, type_name
 from ..ops.core.launch import launch
 from ..ops.core.layout import strided
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import float64, int64, widened
 from ..ops.kernels import updates
+from ..scheduler.errors import UsageError
 from . import state_dicts
 
 # A task updates about this many elements: few enough that the last layers' updates run while
@@ -37,6 +39,7 @@ class Group(dict[str, Any]):
         self.numbers = kind._numbers(entries)
         self.state_names = kind._state_names(entries)
         self.on_device: dict[Device, Tensor] = {}
+        self.last_lr = float(entries["lr"])  # that was not 0
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key)
@@ -52,6 +55,8 @@ class Group(dict[str, Any]):
     def __setitem__(self, key: str, value: Any) -> None:
         if (assumptions := current_assumptions()) is not None:
             assumptions.is_new((id(self), key))
+            if key == "lr" and value:  # nothing that the step found is left in the share
+                assumptions.is_new((id(self), "share"))
             assumptions.effects.append(partial(_set, weakref.ref(self), key, value))
         old = self.numbers
         self._note(key, value)
@@ -64,7 +69,18 @@ class Group(dict[str, Any]):
     def _note(self, key: str, value: Any) -> None:
         self.numbers = self.kind._numbers(self | {key: value})
         super().__setitem__(key, value)
+        if key == "lr":
+            self.last_lr = float(value) or self.last_lr
+            self.pop(state_dicts.PAUSED_LR, None)
         self.state_names = self.kind._state_names(self.copy())
+
+    def share(self) -> tuple[float, float]:
+        """What its rate is in proportion to; and what it is if that is 0 for every group."""
+        share = _share(self)
+        assumptions = current_assumptions()
+        if assumptions is not None and assumptions.is_new((id(self), "share")):
+            assumptions.require(partial(_has_share, weakref.ref(self), share), "`lr`")
+        return share
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         for key, value in dict(*args, **kwargs).items():
@@ -85,6 +101,14 @@ class Group(dict[str, Any]):
 
 def _has(reference: Callable[[], Group | None], key: str, value: object) -> bool:
     return (group := reference()) is not None and dict.get(group, key) == value
+
+
+def _share(group: Group) -> tuple[float, float]:
+    return float(dict.get(group, "lr") or dict.get(group, state_dicts.PAUSED_LR, 0)), group.last_lr
+
+
+def _has_share(reference: Callable[[], Group | None], share: tuple[float, float]) -> bool:
+    return (group := reference()) is not None and _share(group) == share
 
 
 def _set(reference: Callable[[], Group | None], key: str, value: object) -> None:
@@ -123,8 +147,8 @@ class Optimizer:
         for param in params:
             if not isinstance(param, Tensor):
                 raise TypeError(f"a parameter is a Tensor, not {type_name(param)}")
-            if param._node is not None or not param._layout.dense:
-                raise ValueError(f"a parameter of shape {param.shape} is not a leaf, or has gaps")
+            if param._node is not None:
+                raise ValueError(f"a parameter of shape {param.shape} is not a leaf")
         everything = [*self._parameters(), *params]
         if len(set(everything)) != len(everything):
             raise ValueError("the optimizer got the same parameter twice")
@@ -132,13 +156,27 @@ class Optimizer:
 
     @property
     def lr(self) -> float:
-        """The first group's learning rate. Setting it sets that of every group."""
-        return float(self.param_groups[0]["lr"])
+        """The first group's learning rate. Setting it scales those of all groups alike.
+
+        A group that was given the rate 0 stays at 0, and does not count as the first.
+        """
+        groups = self.param_groups
+        return float(next((group for group in groups if group.share()[0]), groups[0])["lr"])
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        for group in self.param_groups:
-            group["lr"] = lr
+        groups = self.param_groups
+        self._numbers(groups[0] | {"lr": lr})
+        if lr and len(groups) == 1:  # a captured step then depends on no earlier rate
+            groups[0]["lr"] = lr
+            return
+        now, earlier = zip(*(group.share() for group in groups), strict=True)
+        shares = now if any(now) else earlier if any(earlier) else [1.0] * len(groups)
+        first = next(filter(None, shares))
+        for group, share in zip(groups, shares, strict=True):
+            group["lr"] = lr * (share / first)
+            if share and not lr:
+                group[state_dicts.PAUSED_LR] = share
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_gradients(self._parameters(), set_to_none)
@@ -182,20 +220,26 @@ class Optimizer:
         device, wide = bucket[0][0].device, widened(bucket[0][0].dtype)
         inputs = [group.settings(device)]
         updated: list[Any] = []
-        narrow_copies = []
+        narrow_copies, with_gaps = [], []
         for param, grad in bucket:
             inputs.append(_arranged_like(param, grad))
-            narrow = mixed.narrow_copy(param)
+            weight, narrow = param, mixed.narrow_copy(param)
             if narrow is not None:
                 narrow_copies.append(narrow)
+            if not param._layout.dense:  # the kernel takes one run of memory
+                assignment.check_writable(raw.alias(param))
+                weight = raw.copy_into(raw.new_like(param), param)
+                with_gaps.append((param, weight))
             updated += (
-                param,
+                weight,
                 first and self._state(param, first, wide),
                 second and self._state(param, second, wide),
                 steps and self._state(param, steps, None),
                 narrow and narrow.tensor,
             )
         launch(f"{self._rule} update", updates.run, inputs, (), self._rule, updates=updated)
+        for param, weight in with_gaps:
+            raw.copy_into(param, weight)
         for narrow in narrow_copies:
             narrow.mark_fresh()
 
@@ -203,28 +247,38 @@ class Optimizer:
         """One value of `dtype` for each element, or without a dtype one count."""
         state = self.state.setdefault(param, {})
         tensor = state.get(name)
-        # It follows a parameter that was moved or converted.
+        # It follows a parameter that was moved, converted, or given memory in another order.
         if (
-            tensor is None
-            or tensor.device is not param.device
-            or (dtype is not None and tensor.dtype != dtype)
+            tensor is not None
+            and tensor.device is param.device
+            and (dtype is None or (tensor.dtype == dtype and _lies_like(param, tensor)))
         ):
-            fresh = (
-                raw.new(param.device, (), int64) if dtype is None else raw.new_like(param, dtype)
+            return tensor
+        fresh = raw.new(param.device, (), int64) if dtype is None else raw.new_like(param, dtype)
+        if tensor is not None and dtype is not None and tensor.shape != param.shape:
+            raise UsageError(
+                f"a parameter now has the shape {param.shape}, but its {name} has {tensor.shape}. "
+                "Make a new optimizer, or replace its entry in optimizer.state."
             )
-            tensor = state[name] = fresh if tensor is None else fresh.copy_(tensor)
-        return tensor
+        state[name] = fresh if tensor is None else fresh.copy_(tensor)
+        return fresh
 
 
 def _buckets(params: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
-    """Parameters with their gradients, last layers first, as backward finishes them."""
+    """Parameters with their gradients, last layers first, as backward finishes them.
+
+    One kernel cannot update an element twice. So if some overlap, as after `a.data = b.data`, they
+    go one by one, in PyTorch's order.
+    """
     bucket: list[tuple[Tensor, Tensor]] = []
     elements = 0
-    for param in reversed(params):
+    is_tied = _share_elements(params)
+    for param in params if is_tied else reversed(params):
         if (grad := param.grad) is None:
             continue
         if bucket and (
-            len(bucket) == updates.SLOTS
+            is_tied
+            or len(bucket) == updates.SLOTS
             or elements >= BUCKET_ELEMENTS
             or param.device is not bucket[0][0].device
             or param.dtype != bucket[0][0].dtype
@@ -237,7 +291,29 @@ def _buckets(params: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
         yield bucket
 
 
+def _share_elements(params: list[Tensor]) -> bool:
+    blobs = {param._blob for param in params}
+    if any(map(is_mirror, blobs)) and any(getattr(each, "source", None) for each in blobs):
+        return True
+    if len(blobs) == len(params):
+        return False
+    # Those with gaps are updated in copies, which are taken before any of them is written.
+    runs = sorted((id(x._blob), x._layout.offset, x._layout.size) for x in params)
+    return not all(x._layout.dense for x in params) or any(
+        blob == next_blob and start + size > next_start
+        for (blob, start, size), (next_blob, next_start, _) in itertools.pairwise(runs)
+    )
+
+
+def _lies_like(param: Tensor, x: Tensor) -> bool:
+    """Whether `x` is one run of memory, in the order in which `param` is updated."""
+    own, wanted = x._layout, param._layout.compact()
+    return own is wanted or (own.dense and (own.shape, own.order) == (wanted.shape, wanted.order))
+
+
 def _arranged_like(param: Tensor, grad: Tensor) -> Tensor:
+    if grad._layout is not param._layout or grad.device is not param.device:
+        gradients.check_fits(param, grad, "its .grad")
     if grad._layout.dense and grad._layout.order == param._layout.order:
         return grad
     return raw.copy_into(raw.new_like(param), grad)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .optimizer import Group, Optimizer
 
 COUNT = "step"  # one integer. Every other state has a value for each element
+# A group has this key while `optimizer.lr` is 0: its earlier rate, which keeps the ratios.
+PAUSED_LR = "paused_lr"
 
 States = dict[Tensor, dict[str, Any]]
 
@@ -108,7 +110,8 @@ def _apply(settings: dict[str, Any], group: Group) -> None:
     nesterov = settings.get("nesterov", group.get("nesterov"))
     if nesterov is not None:
         group["nesterov"] = False
-    for key, value in settings.items():
+    # Setting "lr" ends a pause, so that key comes last.
+    for key, value in sorted(settings.items(), key=lambda entry: entry[0] == PAUSED_LR):
         if key not in ("nesterov", "params"):
             was_tuple = isinstance(value, list) and isinstance(group.get(key), tuple)
             group[key] = tuple(value) if was_tuple else value
