@@ -12,7 +12,7 @@ from .module import Module
 
 class _Container(Module):
     def _members(self) -> dict[str, Any]:
-        return dict(self.named_children())
+        return dict(self._children())
 
 
 class _Ordered(_Container):
@@ -35,7 +35,7 @@ class _Ordered(_Container):
         return iter(self._members().values())
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(list(self.named_children())[operator.index(index)][0], module)
+        self.add_module(self._children()[operator.index(index)][0], module)
 
 
 class Sequential(_Ordered):
@@ -47,7 +47,7 @@ class Sequential(_Ordered):
             self.add_module(str(name), layer)
 
     def forward(self, input: Any) -> Any:
-        for layer in self.children():
+        for _, layer in self._children():
             input = layer(input)
         return input
 
@@ -57,7 +57,7 @@ class Sequential(_Ordered):
 
 
 class ModuleList(_Ordered):
-    """A list whose modules count as children. Those in a plain list are not found."""
+    """A list whose modules count as children."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)

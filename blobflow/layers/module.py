@@ -9,16 +9,16 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ..devices.assumptions import Assumptions
-from ..devices.put_off import submit_put_off_readers
 from ..devices.tracing import sinks
-from ..ops.capture.reads import Members, Path
-from ..ops.core import movement
+from ..ops.capture.reads import ALL, Members, Path, note_read
+from ..ops.capture.step import CapturedStep
+from ..ops.core import movement, rebinding
 from ..ops.core.base import type_name
 from ..ops.core.modes import no_grad
 from ..ops.core.tensor import Tensor
 from ..ops.dtypes import FLOATS
 from ..scheduler.threads import this_thread
-from . import paths
+from . import hidden, paths
 from .conversions import Conversions
 from .parameter import Parameter, clear_gradients
 from .state import as_values
@@ -54,17 +54,18 @@ class Module(Conversions):
 
     def _check_replacing(self, name: str, old: Any, value: Any) -> None:
         if isinstance(old, Parameter):
-            warnings.warn(
-                f"{type(self).__name__}.{name} is replaced by a {type_name(value)} that is no "
-                "Parameter, so it is no longer trained or saved. Assign a Parameter, or to .data.",
-                stacklevel=3,
-            )
-        elif not isinstance(value, Tensor) and name in vars(self).get("_buffers", ()):
-            warnings.warn(
-                f"buffer {name!r} is replaced by a {type_name(value)} that is no Tensor, so it is "
-                "no longer moved or saved.",
-                stacklevel=3,
-            )
+            kind, advice = "a Parameter", "Assign a Parameter, or to its .data"
+        elif name in vars(self).get("_buffers", ()) and not isinstance(value, Tensor):
+            kind, advice = "a buffer", "Assign a Tensor"
+        elif isinstance(old, Module) and old is not self and not isinstance(value, Module):
+            kind = "a child"
+            advice = hidden.FOR_CAPTURE if isinstance(value, CapturedStep) else "Assign a Module"
+        else:
+            return
+        raise TypeError(
+            f"{type(self).__name__}.{name} is {kind}, and a {type_name(value)} in its place would "
+            f"not be trained, moved or saved. {advice}; or `del` the attribute first."
+        )
 
     def _paths_read(self) -> Iterator[Path]:
         """What the methods of this class read, which a captured step does not watch them do."""
@@ -98,10 +99,10 @@ class Module(Conversions):
         setattr(self, name, module)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return ((name, item) for name, item in vars(self).items() if isinstance(item, Module))
+        return iter(self._children())
 
     def children(self) -> Iterator[Module]:
-        return iter([item for item in vars(self).values() if isinstance(item, Module)])
+        return (child for _, child in self.named_children())
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         return _unique((prefix[:-1], module) for prefix, module in self._tree(""))
@@ -158,10 +159,8 @@ class Module(Conversions):
             moved = tensor.detach().to(device=device, dtype=wanted)
             if moved._blob is not tensor._blob:
                 grad = tensor.grad
-                submit_put_off_readers(tensor._blob.storage)
                 moved._blob.storage.is_weight = True
-                tensor._point_at(moved._blob, moved._layout)
-                tensor._view = tensor._narrow = None
+                rebinding.rebind(tensor, moved)
                 tensor.grad = None if grad is None else grad.to(device=device, dtype=wanted)
             tensor.blob.name = name
         return self
@@ -190,6 +189,7 @@ class Module(Conversions):
         return self
 
     def extra_repr(self) -> str:
+        note_read(self, (ALL,))
         plain = (*_PLAIN, tuple)
         return ", ".join(
             f"{name}={value!r}"
@@ -209,20 +209,30 @@ class Module(Conversions):
         names = (name for name, _ in self._tensors(saved_only=True))
         return [name for name in names if name not in given and name not in optional]
 
+    def _children(self) -> list[tuple[str, Module]]:
+        """A layer is listed under each of its names."""
+        return [(name, item) for name, item in vars(self).items() if isinstance(item, Module)]
+
     def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
         yield prefix, self
         for name, child in self.named_children():
             yield from child._tree(f"{prefix}{name}.")
 
     def _tensors(self, saved_only: bool = False) -> Iterator[tuple[str, Any]]:
+        found, holders = [], []
         for prefix, module in self._tree(""):
             attributes = vars(module)
             for name, value in attributes.items():
                 if isinstance(value, Parameter):
-                    yield prefix + name, value
+                    found.append((prefix + name, value))
+                elif type(value) in hidden.HOLDERS and hidden.may_hold_weights(value):
+                    holders.append((f"{type(module).__name__}.{name}", value))
             for name, persistent in attributes.get("_buffers", {}).items():
                 if attributes.get(name) is not None and (persistent or not saved_only):
-                    yield prefix + name, attributes[name]
+                    found.append((prefix + name, attributes[name]))
+        if holders:
+            hidden.refuse_weights(self, holders, [tensor for _, tensor in found])
+        return iter(found)
 
 
 def _note_mode_switch(assumptions: Assumptions, module: Module) -> None:

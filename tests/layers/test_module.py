@@ -1,4 +1,5 @@
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -91,17 +92,55 @@ def test_linear_takes_its_input_by_either_name(dev):
 
 def test_a_parameter_or_buffer_is_not_lost_without_a_word():
     model = Tied()
-    with pytest.warns(UserWarning, match=r"Linear\.weight .* no longer trained"):
+    with pytest.raises(TypeError, match=r"Linear\.weight is a Parameter, and a Tensor"):
         model.first.weight = model.first.weight * 2
     with pytest.raises(TypeError, match="'scale' must be a Parameter, not Tensor"):
         model.register_parameter("scale", bf.ones(2))
-    with pytest.warns(UserWarning, match="'count' .* no longer moved or saved"):
+    with pytest.raises(TypeError, match=r"Tied\.count is a buffer"):
         model.count = 4
+    with pytest.raises(TypeError, match=r"put @bf\.capture on its forward"):
+        model.first = bf.capture(model.first)
     with pytest.warns(UserWarning, match="'train' hides Module.train"):
         model.add_module("train", layers.ReLU())
     del model.count
     model.count = 4
     assert "count" not in model.state_dict()
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda layer: [None, layer],
+        lambda layer: {"a": (layers.Sequential(layer),)},
+        lambda layer: [layer.weight],
+        lambda layer: bf.capture(layer),
+        lambda layer: bf.capture(layer.forward),
+    ],
+)
+def test_weights_that_would_not_be_found_are_refused(hold):
+    model, layer = Tied(), layers.Linear(1, 1)
+    model.body.extra = hold(layer)
+    for use in (model.parameters, model.state_dict, model.double):
+        with pytest.raises(TypeError, match=r"Sequential\.extra is a \w+ with trainable weights"):
+            use()
+    model.also = layer
+    assert len(list(model.parameters())) == 6
+
+
+def test_weights_can_be_kept_out_on_purpose():
+    model = Tied()
+    model.teacher = [layers.Linear(1, 1).requires_grad_(False)]
+    model.other = types.SimpleNamespace(layer=layers.Linear(1, 1))
+    model.first.parent, model.step = [model], bf.capture(model.zero_grad)
+    assert len(list(model.parameters())) == 4 and len(list(model.first.parameters())) == 2
+
+
+def test_a_weight_that_is_frozen_after_the_forward_pass_gets_no_gradient():
+    layer = layers.Linear(1, 1)
+    loss = layer(bf.ones(1)).sum()
+    layer.weight.requires_grad_(False)
+    loss.backward()
+    assert layer.weight.grad is None and layer.bias.grad.item() == 1
 
 
 def test_a_child_in_place_of_none_comes_last():
