@@ -37,6 +37,7 @@ def counts(step):
         (lambda ticks=itertools.count(): float(next(ticks)), "`ticks`"),  # noqa: B008
         (lambda: float(print(end="") is None), "print"),
         (lambda: float(open(__file__).close() is None), "open"),
+        (lambda: float(logging.warning("in the step") is None), "`logging`"),
         (lambda: float(bf.device("cpu").stats()["submitted"]), "counters"),
         (lambda big=np.ones(1 << 18): float(big[0]), "too large"),  # noqa: B008
     ],
@@ -252,10 +253,21 @@ def test_enough_recordings_for_all_shapes_give_no_warning():
 
 
 def test_an_argument_that_changes_is_named():
-    step = bf.capture(lambda x, index: x + 1)
+    step = bf.capture(lambda x, index: x + (index > 100))
     with pytest.warns(RuntimeWarning, match="its argument `index`"):
         for index in range(20):
             step(number(1), index)
+
+
+@silent
+def test_an_argument_that_is_never_read_may_change():
+    class Model:
+        def training_step(self, batch, batch_index, *, name):
+            return batch + 1
+
+    step = bf.capture(Model().training_step)
+    assert [step(number(i), i, name=str(i)).item() for i in range(5)] == [1, 2, 3, 4, 5]
+    assert counts(step) == [1, 1, 0, 3]
 
 
 @pytest.mark.parametrize("late", [False, True], ids=["at once", "after replays"])

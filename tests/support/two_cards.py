@@ -165,6 +165,7 @@ def add_module(name, **members):
 
 def install():
     from blobflow.devices.cuda import libcuda
+    from blobflow.ops.kernels.cuda import compiler
 
     def attribute(number, card):
         return dict(zip((75, 76), machine.capability[card], strict=True)).get(number, 64)
@@ -219,6 +220,7 @@ def install():
     add_module("cudnn", __version__="1.35.1", backend_version=lambda: machine.cudnn)
     add_module("cupyx")
     add_module("nvmath")
+    compiler.binary_of = lambda source, architecture: b""
     driver = Driver()
     libcuda.library = lambda: driver
     return machine

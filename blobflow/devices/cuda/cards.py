@@ -38,7 +38,7 @@ def open_card(ordinal: int) -> None:
         raise DeviceUnavailableError(f"CUDA is not available: {error}") from error
     if ordinal >= count:
         raise DeviceUnavailableError(f"there is no cuda:{ordinal}; {count} GPU(s) are visible")
-    found = tuple(runtime.deviceGetAttribute(each, ordinal) for each in _COMPUTE_CAPABILITY)
+    found = capability_of(ordinal)
     if found < OLDEST_CARD:
         name = runtime.getDeviceProperties(ordinal)["name"].decode()
         raise DeviceUnavailableError(
@@ -50,6 +50,11 @@ def open_card(ordinal: int) -> None:
             _enable_access(ordinal, other)
             _enable_access(other, ordinal)
         _opened.add(ordinal)
+
+
+def capability_of(ordinal: int) -> tuple[int, int]:
+    major, minor = (runtime.deviceGetAttribute(each, ordinal) for each in _COMPUTE_CAPABILITY)
+    return major, minor
 
 
 @contextmanager

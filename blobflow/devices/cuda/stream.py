@@ -51,6 +51,7 @@ class Address(NamedTuple):
 class Card(NamedTuple):
     processors: int
     shared_bytes: int  # the most shared memory that a block may have
+    capability: tuple[int, int]
 
 
 class Stream:
@@ -75,7 +76,10 @@ class Stream:
         self.native = cupy.cuda.Stream(non_blocking=True, priority=priority)
         self.pointer: int = self.native.ptr
         self.handle = ctypes.c_void_p(self.pointer)
-        self.card = Card(*(runtime.deviceGetAttribute(each, ordinal) for each in _CARD_ATTRIBUTES))
+        processors, shared_bytes = (
+            runtime.deviceGetAttribute(n, ordinal) for n in _CARD_ATTRIBUTES
+        )
+        self.card = Card(processors, shared_bytes, cards.capability_of(ordinal))
         self.live_rng: int | None = None  # in a CUDA graph: where the random key of a replay is
         # For kernels whose last block finishes a sum. They leave the counters at zero.
         self.memory = [cupy.cuda.Memory(COUNTER_BYTES)]

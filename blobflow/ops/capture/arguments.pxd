@@ -5,6 +5,7 @@ from ..core.base cimport TensorState, blob_of, node_of
 cdef class Arguments:
     cdef readonly tuple args, modes, key
     cdef readonly dict kwargs
+    cdef readonly frozenset unread
     cdef readonly list leaves, shapes, containers, objects
     cdef list ends
     cdef readonly bint is_method, is_in_graph

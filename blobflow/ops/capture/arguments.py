@@ -19,10 +19,20 @@ Key = tuple[tuple[Hashable, ...], int, tuple[bool, str], Hashable]
 
 
 class Arguments:
-    """With `is_method`, the first is an object even if it is a dataclass or a container."""
+    """With `is_method`, the first is an object even if it is a dataclass or a container.
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_method: bool) -> None:
+    The `unread` ones, by position or name, are no part of the key.
+    """
+
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        is_method: bool,
+        unread: frozenset[int | str] = frozenset(),
+    ) -> None:
         self.args, self.kwargs, self.is_method = args, kwargs, is_method
+        self.unread = unread
         self.leaves: Leaves = []  # the arrays, which may be others in each call
         self.shapes: list[Hashable] = []  # of each leaf
         self.containers: list[object] = []  # the key has all that they hold
@@ -32,17 +42,21 @@ class Arguments:
         self.ends: list[tuple[int, int]] = []  # of each argument's leaves and containers
         described: list[Hashable] = []
         for value in args:
-            is_self = is_method and not described
-            described.append(self._identify(value) if is_self else self._describe(value))
+            if len(described) in unread:
+                described.append(None)
+            elif is_method and not described:
+                described.append(self._identify(value))
+            else:
+                described.append(self._describe(value))
             self.ends.append((len(self.leaves), len(self.containers)))
         for name, value in kwargs.items():
-            described.append((name, self._describe(value)))
+            described.append((name, None if name in unread else self._describe(value)))
             self.ends.append((len(self.leaves), len(self.containers)))
         self.key = tuple(described), len(args), self.modes, _aliases(self.leaves)
 
     def again(self) -> Arguments:
         """What the same objects hold now."""
-        return Arguments(self.args, self.kwargs, self.is_method)
+        return Arguments(self.args, self.kwargs, self.is_method, self.unread)
 
     def holdings(self) -> list[object]:
         """For each argument, something that is equal only while it holds the same objects."""

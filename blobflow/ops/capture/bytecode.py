@@ -72,6 +72,17 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
+def unread_parameters(code: CodeType, bound: int) -> frozenset[int | str]:
+    """Their names, and their positions after the `bound` ones. A `batch_index`, say."""
+    instructions = _instructions(code)
+    used = {each.argument for each in instructions if "FAST" in each.name} | {*code.co_cellvars}
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    first = int("__class__" in code.co_freevars)  # super() reads it
+    unread = [(at, name) for at, name in enumerate(names) if at >= first and name not in used]
+    positions = (at - bound for at, _ in unread if bound <= at < code.co_argcount)
+    return frozenset([*positions, *(name for at, name in unread if at >= code.co_posonlyargcount)])
+
+
 @lru_cache(maxsize=4096)
 def assigned_outside(code: CodeType) -> set[str]:
     """The `nonlocal` and `global` variables that it assigns."""

@@ -75,12 +75,12 @@ class Observer:
         origin = state.origin or (frame.f_code, offset)
         for use in state.uses[offset]:
             if isinstance(use, Loose):
-                self._check_names([use.name], origin)
+                self._check_names(frame, [use.name], origin)
                 self.reads.note_loose(ALL if use.name is None else use.name, origin)
             elif isinstance(use, Import):
                 self._note_import(frame.f_globals, use, origin)
             else:
-                self._check_names(use.path, origin)
+                self._check_names(frame, use.path, origin)
                 self._note_chain(frame, use, origin)
 
     def _classify(self, frame: FrameType) -> _Frame:
@@ -148,7 +148,7 @@ class Observer:
         found = self._end_of(frame, subject, origin)
         name = self._end_of(frame, attribute, origin) if isinstance(attribute, Chain) else attribute
         if type(name) is str:
-            self._check_names([name], origin)
+            self._check_names(frame, [name], origin)
         if found is not ABSENT:
             self.reads.follow(found, (name if type(name) is str else ALL,), origin)
         elif type(name) is str:
@@ -168,10 +168,12 @@ class Observer:
         for each in {name, name.partition(".")[0]}:
             self.reads.note(modules, Item(each), Use(True, origin))
 
-    def _check_names(self, names: Collection[object], origin: Origin) -> None:
+    def _check_names(self, frame: FrameType, names: Collection[object], origin: Origin) -> None:
         for name in names:
             if name in trust.IMPURE_ATTRIBUTES:
-                self.reads.obstacle = f"it uses `{name}` ({locate(origin)})"
+                is_standard = trust.is_standard(frame.f_globals)
+                what = frame.f_globals["__name__"] if is_standard else name
+                self.reads.obstacle = f"it uses `{what}` ({locate(origin)})"
 
     def _before_collection(self, phase: str, details: object) -> None:
         self._is_collecting |= this_thread() is self._thread

@@ -104,4 +104,4 @@ class StandIns:
 def _replaced(arguments: Arguments, change: trees.Change) -> Arguments:
     own = int(arguments.is_method)
     args, kwargs = trees.replaced((arguments.args[own:], dict(arguments.kwargs)), change)
-    return Arguments(arguments.args[:own] + args, kwargs, arguments.is_method)
+    return Arguments(arguments.args[:own] + args, kwargs, arguments.is_method, arguments.unread)

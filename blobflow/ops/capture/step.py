@@ -9,13 +9,14 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from types import MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
 from ...devices.arguments import as_count
 from ...scheduler.threads import refuse_inside_task, this_thread
 from . import comparison, reasons
 from .arguments import Arguments, Key
+from .bytecode import unread_parameters
 from .cache import Cache
 from .proof import Proof
 from .python_call import PythonCall, Setup
@@ -94,6 +95,10 @@ class CapturedStep(Generic[P, R]):
         self._vouched = _as_objects(assume_constant)
         self._instances: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         self._is_method = False
+        function = fn.__func__ if isinstance(fn, MethodType) else fn
+        self._function = function if isinstance(function, FunctionType) else None
+        self._code: CodeType | None = None
+        self._unread: frozenset[int | str] = frozenset()
         self._lock = threading.Lock()  # a recording has one set of input Blobs
         self._counts = {"plain_calls": 0, "recordings": 0, "reruns": 0}
         self._calls = 0
@@ -112,7 +117,10 @@ class CapturedStep(Generic[P, R]):
             return self._fn(*args, **kwargs)
         if thread.task is not None:
             refuse_inside_task("call a captured step")
-        arguments = Arguments(args, kwargs, self._is_method)
+        if self._function is not None and self._function.__code__ is not self._code:
+            self._code = self._function.__code__
+            self._unread = unread_parameters(self._code, self._function is not self._fn)
+        arguments = Arguments(args, kwargs, self._is_method, self._unread)
         if arguments.is_in_graph or (self._setup.is_differentiated and arguments.modes[0]):
             self._count_call_in_graph()
             return self._fn(*args, **kwargs)

@@ -24,6 +24,7 @@ _OWN = (
     *("scheduler", "devices", "ops"),
     *("layers.module", "layers.containers", "layers.conversions", "layers.paths"),
     *("train.optimizer", "train.rules", "train.clipping", "train.pipeline", "train.parallel"),
+    "train.parts",
 )
 IMPORTER = "importlib._bootstrap"
 _TRUSTED = (*(f"blobflow.{name}." for name in _OWN), "numpy.", "ml_dtypes.", IMPORTER)

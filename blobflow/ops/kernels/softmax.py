@@ -25,7 +25,7 @@ def forward(ctx: Any, x: Any, y: Any, algorithm: str, causal_rows: int) -> None:
         with np.errstate(all="ignore"):
             y[...] = _on_host(x.astype(widened(x.dtype), order="C"), algorithm, causal_rows)
     elif _for_cudnn(algorithm, x) and libraries.softmax.forward(ctx, x, y, algorithm):
-        _launch(ctx, "forward", algorithm, x, y, (x, y, None), 1.0, 0, repair=True)
+        _launch(ctx, "spoil_empty_rows", algorithm, x, y, (x, y), rows_a_warp=32)
     else:
         own_forward(ctx, x, y, None, algorithm, 1.0, causal_rows)
 
@@ -67,14 +67,21 @@ def _launch(
     target: Any,
     arrays: Any,
     *settings: float,
-    repair: bool = False,
+    rows_a_warp: int = 1,
 ) -> None:
     outer, length, inner = source.shape
     rows, mode = outer * inner, ALGORITHMS.index(algorithm)
-    # Those of float32, which float16 cannot hold and float64 does not have as such.
-    options = {"REPAIR": repair, "HAS_SUBNORMALS": target.dtype.name in ("float32", "bfloat16")}
-    kernel = load("softmax.cu", name, T=source.dtype, OUT=target.dtype, ALGORITHM=mode, **options)
-    kernel(ctx, (ceil_div(rows, WARPS), 1), (32, WARPS), *arrays, rows, length, inner, *settings)
+    kernel = load("softmax.cu", name, T=source.dtype, OUT=target.dtype, ALGORITHM=mode)
+    kernel(
+        ctx,
+        (ceil_div(rows, WARPS * rows_a_warp), 1),
+        (32, WARPS),
+        *arrays,
+        rows,
+        length,
+        inner,
+        *settings,
+    )
 
 
 def _on_host(x: Any, algorithm: str, causal_rows: int) -> Any:

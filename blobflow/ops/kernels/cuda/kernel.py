@@ -17,6 +17,7 @@ import numpy as np
 
 from ....devices.cuda.kernel_launch import KernelLaunch
 from ....devices.kernel_faults import Fault
+from . import compiler
 from .addresses import resolved
 from .rehearsal import Rehearsal
 
@@ -37,9 +38,6 @@ C_TYPES = {
 }
 _STRUCT_CODES = dict(zip(C_TYPES.values(), "HHfd?bhiqBHIQ", strict=True))
 _FAULTS = f"enum {{ {', '.join(f'{kind.name} = {kind.value}' for kind in Fault)} }};\n"
-# CuPy appends -ftz=true, which turns subnormal numbers into zeros and overrules an earlier
-# -ftz=false. After the last option here, NVRTC takes it for the name of a folder.
-_OPTIONS = ("--std=c++17", "--include-path")
 
 
 def c_type(dtype: Any) -> str:
@@ -114,9 +112,7 @@ class Kernel:
             KernelLaunch(*setup, self.packer.pack(*values)).start(stream.pointer, [])
 
     def _load(self, stream: Any) -> tuple[Any, int]:
-        import cupy
-
-        compiled = cupy.RawKernel(self.source, self.name, options=_OPTIONS)
+        compiled = compiler.load_function(self.source, self.name, stream.card.capability)
         if "extern __shared__" in self.source:  # past 48 KiB, a kernel has to ask
             free = stream.card.shared_bytes - compiled.shared_size_bytes
             compiled.max_dynamic_shared_size_bytes = free

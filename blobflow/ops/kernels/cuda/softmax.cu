@@ -14,14 +14,6 @@ KERNEL forward(const T* __restrict__ x, OUT* __restrict__ y, A* log_totals, i64 
   x += start_of(row, length, inner), y += start_of(row, length, inner);
   auto score = [&](i64 c) { return cast<A>(x[c * inner]) * scale; };
 
-  if (REPAIR) {  // `y` is cuDNN's, which has zeros for a row of -inf and for subnormal numbers
-    bool is_suspect = cast<A>(x[0]) == -INF;
-    if (ALGORITHM != LOG && HAS_SUBNORMALS)
-      _Pragma("unroll 4") for (i64 c = threadIdx.x; c < length; c += 32)
-        is_suspect |= cast<A>(y[c * inner]) == 0 && cast<A>(x[c * inner]) > -INF;
-    if (!warp_max(int(is_suspect))) return;
-  }
-
   A largest = 0, total = 0;
   if (ALGORITHM != FAST) {
     largest = -INF;
@@ -39,6 +31,18 @@ KERNEL forward(const T* __restrict__ x, OUT* __restrict__ y, A* log_totals, i64 
     A shifted = c < visible ? score(c) - largest : A(-INF);
     y[c * inner] = OUT(ALGORITHM == LOG ? shifted - log_total : exp(shifted) / total);
   }
+}
+
+// cuDNN gives numbers for a row of nothing but -inf, which has no distribution. A thread takes a row.
+KERNEL spoil_empty_rows(const T* __restrict__ x, OUT* __restrict__ y, i64 rows, i64 length, i64 inner) {
+  i64 row = my_row() * 32 + threadIdx.x;
+  if (row >= rows) return;
+  x += start_of(row, length, inner), y += start_of(row, length, inner);
+  // Both ends first, since masks hide the start or the end.
+  if (cast<A>(x[(length - 1) * inner]) != -INF) return;
+  for (i64 c = 0; c < length; ++c)
+    if (cast<A>(x[c * inner]) != -INF) return;
+  for (i64 c = 0; c < length; ++c) y[c * inner] = OUT(NOT_A_NUMBER);
 }
 
 KERNEL backward(const OUT* __restrict__ y, const T* __restrict__ dy, OUT* __restrict__ dx, i64 rows,

@@ -1,20 +1,13 @@
-"""Keeps autotune's measurements on disk.
-
-Each problem has a file of its own, which is replaced whole. So processes need no lock, none can
-lose another's entry, and damage costs one search.
-"""
+"""Keeps autotune's measurements on disk, in a file for each problem."""
 
 import dataclasses
-import hashlib
 import json
 import logging
-import os
-import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .. import disk_cache
 from .plan_log import Measurement
 
 FORMAT_VERSION = 1
@@ -23,11 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("BLOBFLOW_CACHE_DIR"):
-        return Path(chosen) / "cudnn-plans"
-    import platformdirs
-
-    return Path(platformdirs.user_cache_dir("blobflow")) / "cudnn-plans"
+    return disk_cache.directory() / "cudnn-plans"
 
 
 def load(key: str) -> tuple[Measurement, ...]:
@@ -42,26 +31,16 @@ def load(key: str) -> tuple[Measurement, ...]:
 
 
 def store(key: str, measurements: Sequence[Measurement]) -> None:
-    """Remember `measurements`. A cache that cannot be written only costs time, so is no error."""
     entry = {
         "version": FORMAT_VERSION,
         "key": key,
         "measurements": [dataclasses.asdict(measurement) for measurement in measurements],
     }
-    path = _path(key)
-    partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(json.dumps(entry, indent=1), encoding="utf-8")
-        partial.replace(path)
-    except OSError as error:
-        _log.info("cannot cache the plan for %s: %s", key, error)
-        with suppress(OSError):
-            partial.unlink()
+    disk_cache.store(_path(key), json.dumps(entry, indent=1).encode())
 
 
 def _path(key: str) -> Path:
-    return directory() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+    return directory() / f"{disk_cache.name_for(key)}.json"
 
 
 def _measurement(fields: Any) -> Measurement:
