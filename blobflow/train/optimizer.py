@@ -15,7 +15,7 @@ from ..devices.assumptions import current_assumptions
 from ..devices.device import Device
 from ..layers.parameter import clear_gradients
 from ..ops.capture.reads import Item, Path
-from ..ops.core import assignment, creation, gradients, mixed, raw
+from ..ops.core import assignment, creation, gradients, mirrors, mixed, raw
 from ..ops.core.base import is_mirror, type_name
 from ..ops.core.launch import launch
 from ..ops.core.layout import strided
@@ -293,7 +293,7 @@ def _buckets(params: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
 
 def _share_elements(params: list[Tensor]) -> bool:
     blobs = {param._blob for param in params}
-    if any(map(is_mirror, blobs)) and any(getattr(each, "source", None) for each in blobs):
+    if any(is_mirror(blob) and mirrors.origin_of(blob) is not blob for blob in blobs):
         return True
     if len(blobs) == len(params):
         return False

@@ -30,9 +30,9 @@ Backward = Callable[..., Sequence["Tensor | None"]]
 
 Leaves = dict[int, list[Tensor]]  # by id: a leaf and its gradient
 
-# Each is shown the root, the nodes and `retain_graph` before a walk, and may return a follower. That
-# is called with a node's rank once all nodes up to it are done, and with 0 at the end. It may edit
-# the leaves.
+# Each is shown the root, the nodes and `retain_graph` before a walk, and may return a follower.
+# That is called with a node's rank once all nodes up to it are done, and with 0 at the end. It may
+# edit the leaves.
 Follower = Callable[[int, Leaves], object]
 listeners: list[Callable[[Tensor, set[Any], bool], Follower | None]] = []
 

@@ -173,6 +173,18 @@ class _Guard:
         self._watchers, self.is_set = None, False
 
 
+def origin_of(blob: Blob) -> Blob:
+    """The Blob that it mirrors, perhaps through others; or else itself."""
+    while isinstance(blob, Mirror) and (source := blob.source) is not None:
+        blob = source
+    return blob
+
+
+def is_mirrored(storage: Storage) -> bool:
+    """Whether a write to it would show in a mirror that does not hold its Blob."""
+    return any(isinstance(watcher(), Mirror) for watcher in storage.before_write or ())
+
+
 def submit_readers(blob: Blob) -> None:
     """Submit the put-off work that reads `blob`, although no task is about to write it."""
     if isinstance(blob, Mirror):
