@@ -5,16 +5,19 @@ from pathlib import Path
 import numpy as np
 
 from blobflow.cli.errors import CommandError
+from blobflow.cli.folder_tree import left_out, scan
 from blobflow.cli.idx import read_idx
 from blobflow.cli.image_folder import load_image_folder
 from blobflow.cli.npz import load_npz
 from blobflow.cli.splits import (
+    About,
     Dataset,
     Split,
     check_alike,
     check_counts,
     checked_images,
     checked_labels,
+    numbered,
     standardised,
 )
 
@@ -64,8 +67,9 @@ def load_digits() -> Dataset:
     train, test = model_selection.train_test_split(
         np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0
     )
+    about = About("digits", list("0123456789"), [])
     return standardised(
-        "digits", Split(images[train], labels[train]), Split(images[test], labels[test])
+        about, Split(images[train], labels[train]), Split(images[test], labels[test])
     )
 
 
@@ -82,7 +86,13 @@ def load_idx_directory(root: Path) -> Dataset:
         raise CommandError(f"cannot read {error.filename}: {error.strerror}") from error
     train, test = _read_split(train_images, train_labels), _read_split(test_images, test_labels)
     check_alike(train, test, (train_images, train_labels), (test_images, test_labels))
-    return standardised(str(directory), train, test)
+    classes = np.unique(train.labels)
+    train = train._replace(labels=numbered(train.labels, classes, train_labels))
+    test = test._replace(labels=numbered(test.labels, classes, test_labels))
+    # A download is often kept beside its unpacked copy.
+    files = (train_images, train_labels, test_images, test_labels)
+    notes = left_out(scan(root), {f"{path}{end}" for path in files for end in ("", ".gz")})
+    return standardised(About(str(directory), list(map(str, classes)), notes), train, test)
 
 
 def _holds_idx_files(root: Path) -> bool:

@@ -67,6 +67,8 @@ def _opened(path: str) -> Iterator[Any]:
             yield image
     except UnidentifiedImageError as error:
         raise CommandError(f"{path} is damaged, or in a format that Pillow cannot read") from error
+    except MemoryError:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds
         reason = getattr(error, "strerror", None) or error
         raise CommandError(f"cannot read the image {path}: {reason}") from error

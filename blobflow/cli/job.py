@@ -23,6 +23,8 @@ class Job:
 
     def say(self, text: str, *, warning: bool = False) -> None:
         if self.rank == 0:
+            # A file's name need not be valid in any encoding.
+            text = text.encode(errors="backslashreplace").decode()
             print(text, file=sys.stderr if warning else sys.stdout, flush=True)
 
     def gather(self, value: Any) -> list[Any]:

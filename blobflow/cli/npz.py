@@ -1,6 +1,5 @@
-"""Read labelled images from NumPy's .npz, under the names that people give them."""
+"""Read labelled images from NumPy's .npz, whatever its arrays are called."""
 
-import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,11 +7,14 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
 from blobflow.cli.errors import CommandError
+from blobflow.cli.npz_pairs import Pair, find_splits
 from blobflow.cli.splits import (
+    About,
     Dataset,
     Origins,
     Split,
@@ -21,19 +23,13 @@ from blobflow.cli.splits import (
     checked_images,
     checked_labels,
     held_out,
+    numbered,
+    splits_line,
     standardised,
 )
 
-_CONTENTS = {
-    "images": "x|images?|imgs?|data|inputs?|features",
-    "labels": "y|labels?|targets?",
-}
-_SPLITS = {"train": "(train(ing)?)?", "test": "test(ing)?", "validation": "val(id(ation)?)?"}
-_UNNAMED = ["arr_0", "arr_1"]
 _MAX_CHANNELS = 4
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, TokenError, SyntaxError, RuntimeError)
-
-Pair = tuple[NDArray[Any], NDArray[Any]]
 
 
 def load_npz(path: Path) -> Dataset:
@@ -49,21 +45,16 @@ def load_npz(path: Path) -> Dataset:
 
 
 def _load(archive: Any, path: Path) -> Dataset:
-    names = _UNNAMED if archive.files == _UNNAMED else _find(archive.files, "train", path)
-    if not names:
-        raise CommandError(
-            f"{path} has the arrays {archive.files}, but needs images and labels named like "
-            "x_train and y_train (with x_test and y_test), x and y, or images and labels"
-        )
-    test_names = _find(archive.files, "test", path) or _find(archive.files, "validation", path)
-    origins = _origins(names, path)
-    images, labels = _read_pair(archive, names, origins)
-    classes = np.unique(labels) if labels.dtype.kind in "SU" else None
-    labels = _numbered(labels, classes, origins[1])
-    if test_names:
-        test_origins = _origins(test_names, path)
-        test_images, test_labels = _read_pair(archive, test_names, test_origins)
-        test_labels = _numbered(test_labels, classes, test_origins[1])
+    shapes = {key: _shape(archive, key, path) for key in archive.files}
+    pair, test_pair = find_splits(shapes, path)
+    origins = _origins(pair, path)
+    images, labels = _read_pair(archive, pair, origins)
+    classes = np.unique(labels)
+    labels = numbered(labels, classes, origins[1])
+    if test_pair is not None:
+        test_origins = _origins(test_pair, path)
+        test_images, test_labels = _read_pair(archive, test_pair, test_origins)
+        test_labels = numbered(test_labels, classes, test_origins[1])
     else:
         is_test, test_origins = held_out(labels, path), origins
         test_images, test_labels = images[is_test], labels[is_test]
@@ -71,42 +62,42 @@ def _load(archive: Any, path: Path) -> Dataset:
     train = Split(checked_images(images, origins[0]), labels)
     test = Split(checked_images(test_images, test_origins[0]), test_labels)
     check_alike(train, test, origins, test_origins)
-    return standardised(str(path), train, test)
+    notes = [splits_line(pair if len(shapes) > 2 else path, test_pair)]
+    used = (*pair, *(test_pair or ()))
+    if unused := [f"{key!r} {shape}" for key, shape in shapes.items() if shape and key not in used]:
+        notes.append(f"left out: {', '.join(unused)}")
+    return standardised(About(str(path), list(map(str, classes)), notes), train, test)
 
 
-def _find(keys: list[str], split: str, path: Path) -> list[str]:
-    """The keys of one split's images and labels, or none."""
-    found: dict[str, str] = {}
-    for content, words in _CONTENTS.items():
-        pattern = f"({words})[-_ ]?({_SPLITS[split]})|({_SPLITS[split]})[-_ ]?({words})"
-        matches = [key for key in keys if re.fullmatch(pattern, key, re.IGNORECASE)]
-        if len(matches) > 1:
-            raise CommandError(
-                f"{path} is ambiguous: each of {matches} may be the {split} {content}; keep one"
-            )
-        if matches:
-            found[content] = matches[0]
-    if len(found) == 1:
-        (missing,), (key,) = _CONTENTS.keys() - found.keys(), found.values()
-        raise CommandError(f"{path} has {key!r}, but no {missing} for it among {keys}")
-    return list(found.values())
+def _shape(archive: Any, key: str, path: Path) -> tuple[int, ...]:
+    """From the header alone. A member that is no array has none."""
+    if f"{key}.npy" not in archive.zip.namelist():
+        return ()
+    with archive.zip.open(f"{key}.npy") as member:
+        try:
+            is_first = npy.read_magic(member) == (1, 0)
+            return (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(member)[0]
+        except ValueError as error:
+            raise CommandError(f"cannot read {key!r} of {path}: {error}") from error
 
 
-def _origins(names: list[str], path: Path) -> Origins:
-    return f"{names[0]!r} of {path}", f"{names[1]!r} of {path}"
+def _origins(pair: Pair, path: Path) -> Origins:
+    return f"{pair.images!r} of {path}", f"{pair.labels!r} of {path}"
 
 
-def _read_pair(archive: Any, names: list[str], origins: Origins) -> Pair:
-    images = _as_nchw(_read(archive, names[0], origins[0]), origins[0])
-    labels = _as_vector(_read(archive, names[1], origins[1]), origins[1])
+def _read_pair(archive: Any, pair: Pair, origins: Origins) -> tuple[NDArray[Any], NDArray[Any]]:
+    images = _as_nchw(_read(archive, pair.images, origins[0]), origins[0])
+    labels = _as_vector(_read(archive, pair.labels, origins[1]), origins[1])
     check_counts(images, labels, origins)
-    return images, labels
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, errors="backslashreplace")
+    return images, labels if labels.dtype.kind == "U" else checked_labels(labels, origins[1])
 
 
 def _read(archive: Any, name: str, origin: object) -> NDArray[Any]:
     try:
         array = np.asarray(archive[name])
-    except (ValueError, MemoryError) as error:
+    except ValueError as error:
         if "allow_pickle" not in str(error):
             raise CommandError(f"cannot read {origin}: {error}") from error
         raise CommandError(
@@ -150,14 +141,3 @@ def _as_vector(labels: NDArray[Any], origin: object) -> NDArray[Any]:
         f"{origin} is {labels.dtype} of shape {labels.shape}, but labels are one number, "
         "one name or one one-hot row for each image"
     )
-
-
-def _numbered(labels: NDArray[Any], classes: NDArray[Any] | None, origin: object) -> NDArray[Any]:
-    """`classes` are the sorted names of the training labels, if those are text."""
-    if (classes is None) == (labels.dtype.kind in "SU"):
-        raise CommandError(f"{origin} holds {labels.dtype}, unlike the training labels")
-    if classes is not None:
-        if unknown := np.setdiff1d(labels, classes).tolist():
-            raise CommandError(f"{origin} has the label {unknown[0]!r}, which training lacks")
-        labels = np.searchsorted(classes, labels)
-    return checked_labels(labels, origin)

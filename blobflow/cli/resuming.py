@@ -49,6 +49,7 @@ class Progress(msgspec.Struct):
     epochs_done: Annotated[int, Meta(ge=0)]
     ranks: int = 1
     stage_sizes: list[int] = []  # measuring again could give other cuts, and so other bits
+    class_names: list[str] = []  # of the model's outputs
 
 
 def checksum(split: Split) -> int:
@@ -68,6 +69,44 @@ def checkpoint_file(text: str) -> Path:
         reason = getattr(error, "strerror", error)
         raise argparse.ArgumentTypeError(f"cannot write {text!r}: {reason}") from error
     return Path(text)
+
+
+def destination(args: argparse.Namespace) -> Path | None:
+    """Where the run saves. It may replace only the checkpoint that it resumes, or an empty file."""
+    path: Path | None = args.save or args.resume
+    if path is None:
+        return None
+    for flag, checkpoint in (("--save", args.save), ("--resume", args.resume)):
+        if args.trace and checkpoint and args.trace.resolve() == checkpoint.resolve():
+            raise CommandError(f"--trace would replace the checkpoint of {flag}, {checkpoint}")
+    if _is_free(path) or (args.resume is not None and path.samefile(args.resume)):
+        return path
+    if _progress_in(path) is None:
+        raise CommandError(f"--save would replace {path}, which is not a run; name a new file")
+    raise CommandError(
+        f"--save would replace the run in {path}. Go on with it by --resume {path}, or name a new "
+        "file, or delete it first"
+    )
+
+
+def check_writable(path: Path) -> None:
+    try:
+        checkpoint_file(str(path))
+    except argparse.ArgumentTypeError as error:
+        raise CommandError(
+            f"--resume goes on saving, but {error}. Name a file with --save"
+        ) from error
+
+
+def _is_free(path: Path) -> bool:
+    return not path.exists() or path.stat().st_size == 0
+
+
+def _progress_in(path: Path) -> Progress | None:
+    try:
+        return read_progress(path)
+    except CommandError:
+        return None
 
 
 def read_progress(path: Path) -> Progress:
@@ -135,15 +174,29 @@ class Saver:
     """Rank 0 writes to `path`, if there is one. Its block ends, even by Ctrl-C, with it written."""
 
     def __init__(
-        self, path: Path | None, model: layers.Module, optimizer: train.Optimizer, rank: int
+        self,
+        path: Path | None,
+        model: layers.Module,
+        optimizer: train.Optimizer,
+        rank: int,
+        resumed: Progress | None,
     ) -> None:
         self.path, self.model, self.optimizer, self.rank = path, model, optimizer, rank
         self.writing: bf.Task | None = None
+        self.expected = resumed  # what the file holds, unless another run has taken it
 
     def save(self, progress: Progress) -> None:
         if self.path is None or self.rank > 0:
             return
         self._finish()  # the write of an epoch ago. A run that cannot save should not go on
+        if not _is_free(self.path) and not (
+            self.expected and _progress_in(self.path) == self.expected
+        ):
+            raise CommandError(
+                f"--save: something else has written {self.path} since this run began, so this one "
+                "stops. Give each run a file of its own"
+            )
+        self.expected = msgspec.structs.replace(progress)
         extra = {_KEY: msgspec.to_builtins(progress)}
         try:
             self.writing = train.save(

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from blobflow.cli.errors import CommandError
 
-_MAX_CLASSES = 10_000  # the largest label sizes the model, so a damaged one must not pass
+_MAX_CLASSES = 10_000  # a larger label is damaged, or no class
 _HELD_OUT = 0.2
 
 Origins = tuple[object, object]  # what messages call the images and the labels
@@ -20,16 +20,36 @@ class Split(NamedTuple):
     labels: NDArray[np.int64]  # (N,)
 
 
+class About(NamedTuple):
+    name: str
+    class_names: list[str]  # in the order of the model's outputs
+    notes: list[str]  # lines that tell what is used for what, and what is left out
+
+
 class Dataset(NamedTuple):
     """Both splits, standardised by the mean and deviation of the training images."""
 
-    name: str
+    about: About
     train: Split
     test: Split
 
     @property
     def classes(self) -> int:
-        return int(self.train.labels.max()) + 1
+        return len(self.about.class_names)
+
+
+def splits_line(train: object, test: object | None) -> str:
+    tested = "a fifth of each class, held out" if test is None else test
+    return f"splits: training on {train}, testing on {tested}"
+
+
+def numbered(labels: NDArray[Any], classes: NDArray[Any], origin: object) -> NDArray[np.int64]:
+    """The place of each label among those of training. So labels from 1 leave no class empty."""
+    if (classes.dtype.kind == "U") != (labels.dtype.kind == "U"):
+        raise CommandError(f"{origin} holds {labels.dtype}, unlike the training labels")
+    if unknown := np.setdiff1d(labels, classes).tolist():
+        raise CommandError(f"{origin} has the label {unknown[0]!r}, which training lacks")
+    return np.searchsorted(classes, labels).astype(np.int64)
 
 
 def held_out(labels: NDArray[np.int64], origin: object) -> NDArray[np.bool_]:
@@ -60,11 +80,6 @@ def check_alike(train: Split, test: Split, train_origins: Origins, test_origins:
                 f"{what} differ: {train.images.shape[axes]} in {train_origins[0]}, "
                 f"but {test.images.shape[axes]} in {test_origins[0]}"
             )
-    if test.labels.max() > train.labels.max():
-        raise CommandError(
-            f"{test_origins[1]} has the label {test.labels.max()}, "
-            f"but those in {train_origins[1]} end at {train.labels.max()}"
-        )
 
 
 def checked_images(images: NDArray[Any], origin: object) -> NDArray[np.float32]:
@@ -87,8 +102,12 @@ def checked_labels(labels: NDArray[Any], origin: object) -> NDArray[np.int64]:
     return labels.astype(np.int64)
 
 
-def standardised(name: str, train: Split, test: Split) -> Dataset:
+def standardised(about: About, train: Split, test: Split) -> Dataset:
     """Works in place: `std` and plain arithmetic would each copy the whole training set."""
+    if len(about.class_names) < 2:
+        raise CommandError(
+            f"{about.name} needs two classes, but has only the label {about.class_names[0]}"
+        )
     mean = float(train.images.mean(dtype=np.float64))
     for images in (train.images, test.images):
         images -= mean
@@ -96,4 +115,4 @@ def standardised(name: str, train: Split, test: Split) -> Dataset:
     deviation = float(np.einsum("i,i", pixels, pixels, dtype=np.float64) / pixels.size) ** 0.5
     for images in (train.images, test.images):
         images /= deviation or 1.0
-    return Dataset(name, train, test)
+    return Dataset(about, train, test)

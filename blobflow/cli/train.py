@@ -13,7 +13,15 @@ from blobflow.cli.datasets import Dataset
 from blobflow.cli.errors import CommandError, SharedError
 from blobflow.cli.job import Job
 from blobflow.cli.network import Network, build, measure_sizes
-from blobflow.cli.resuming import Progress
+from blobflow.cli.out_of_memory import explained
+from blobflow.cli.resuming import Flags, Progress
+
+_TO_LOWER = "Lower --batch-size or, for a folder of images, --image-size, or take a smaller --model"
+_FOR_THE_DATA = (
+    "Arrays are read whole, as float32. Keep the images in a folder, which is read a batch at a "
+    "time, and lower --image-size and --batch-size"
+)
+_LISTED_CLASSES = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,28 +30,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    job = Job()
-    with contextlib.ExitStack() as closing, job.ending_once():
-        data, network, progress = _prepare(args, job, closing)
+    job, devices = Job(), list[bf.Device]()
+    with contextlib.ExitStack() as closing, job.ending_once(), explained(_TO_LOWER, devices):
+        with job.together():
+            saved = None if args.resume is None else resuming.read_progress(args.resume)
+            path = resuming.destination(args) if job.rank == 0 else args.save or args.resume
+            flags = train_flags.settle(args, saved)
+            if saved is not None:
+                resuming.check_model(args.resume, saved, flags)
+                if args.save is None and saved.epochs_done >= flags.epochs:
+                    path = None  # it is only tested
+                elif args.save is None and job.rank == 0:
+                    resuming.check_writable(args.resume)
+            devices += placement.open_devices(args.device, flags, job.world, closing)
+        data, network, progress = _prepare(args, job, flags, saved, devices)
         for line in _outline(data, network, progress):
             job.say(line)
         if args.resume is not None:
             done, epochs = progress.epochs_done, progress.flags.epochs
             job.say(f"resumed: {args.resume} after epoch {done} of {epochs}")
-        _train_and_test(args, job, data, network, progress)
+        saver = resuming.Saver(path, network.model, network.optimizer, job.rank, saved)
+        _train_and_test(args, job, data, network, progress, saver)
 
 
 def _prepare(
-    args: argparse.Namespace, job: Job, closing: contextlib.ExitStack
+    args: argparse.Namespace,
+    job: Job,
+    flags: Flags,
+    saved: Progress | None,
+    devices: list[bf.Device],
 ) -> tuple[Dataset, Network, Progress]:
     with job.together():
-        saved = None if args.resume is None else resuming.read_progress(args.resume)
-        flags = train_flags.settle(args, saved)
-        if saved is not None:
-            resuming.check_model(args.resume, saved, flags)
-        devices = placement.open_devices(args.device, flags, job.world, closing)
         path = None if flags.data is None else args.data or Path(flags.data)
-        data = datasets.load(path, flags.image_size)
+        with explained(_FOR_THE_DATA, devices):
+            data = datasets.load(path, flags.image_size)
         if flags.augment:
             batches.check_augmentable(data.train)
         flags = train_flags.fit_to_data(flags, len(data.train.labels), job.size)
@@ -52,7 +72,8 @@ def _prepare(
         if flags.stages > 1 and not sizes and job.rank == 0:
             sizes = measure_sizes(model, flags, data, job.size, devices[0])
     sizes = job.gather(sizes)[0]
-    progress = Progress(flags, devices[0].name, resuming.checksum(data.train), 0, job.size, sizes)
+    checksum, names = resuming.checksum(data.train), data.about.class_names
+    progress = Progress(flags, devices[0].name, checksum, 0, job.size, sizes, names)
     with job.together():
         if saved is None:
             network = Network(model, devices, sizes, flags)
@@ -83,9 +104,12 @@ def _check_ranks_agree(job: Job, progress: Progress) -> None:
 def _outline(data: Dataset, network: Network, progress: Progress) -> Iterator[str]:
     _, _, height, width = data.train.images.shape
     yield (
-        f"data: {data.name} ({len(data.train.labels):,} training and {len(data.test.labels):,} "
-        f"test images of {height}x{width}, {data.classes} classes)"
+        f"data: {data.about.name} ({len(data.train.labels):,} training and "
+        f"{len(data.test.labels):,} test images of {height}x{width}, {data.classes} classes)"
     )
+    shown, more = data.about.class_names[:_LISTED_CLASSES], data.classes - _LISTED_CLASSES
+    yield f"classes: {', '.join(shown)}" + f" and {more:,} more" * (more > 0)
+    yield from data.about.notes
     yield f"model: {progress.flags.model} on {progress.device}"
     if network.parallel is not None:
         yield f"ranks: {progress.ranks}, backend: {network.parallel.backend}"
@@ -101,19 +125,24 @@ def _outline(data: Dataset, network: Network, progress: Progress) -> Iterator[st
 
 
 def _train_and_test(
-    args: argparse.Namespace, job: Job, data: Dataset, network: Network, progress: Progress
+    args: argparse.Namespace,
+    job: Job,
+    data: Dataset,
+    network: Network,
+    progress: Progress,
+    saver: resuming.Saver,
 ) -> None:
     loading = partial(batches.loading, flags=progress.flags, device=network.devices[0], job=job)
     speed = None
     trace = bf.trace() if args.trace and job.rank == 0 else None
-    with resuming.Saver(args.save, network.model, network.optimizer, job.rank) as saver:
+    with saver:
         if progress.epochs_done >= progress.flags.epochs:
             saver.save(progress)
         else:
             with loading(data.train, training=True) as loader:
                 speed = fitting.fit(network, loader, job, progress, saver, args.eager, trace)
-    if args.save is not None:
-        job.say(f"checkpoint: {args.save}")
+    if saver.path is not None:
+        job.say(f"checkpoint: {saver.path}")
     if trace is not None:
         traces.save(trace, args.trace)
         job.say(f"trace: {args.trace}")

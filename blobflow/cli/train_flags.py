@@ -81,7 +81,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--save",
         type=resuming.checkpoint_file,
         metavar="FILE",
-        help="replace this safetensors file by a checkpoint after each epoch",
+        help="keep a checkpoint of the last epoch in this new safetensors file "
+        "(default: the file of --resume)",
     )
     parser.add_argument(
         "--resume",

@@ -55,6 +55,23 @@ def test_other_layouts(idx_directory, tmp_path, write_idx, folder, separator, su
     np.testing.assert_equal(load(tmp_path / "root")[1:], load_idx_directory(idx_directory)[1:])
 
 
+def test_labels_from_1_and_other_files(idx_directory, write_idx):
+    expected = load(idx_directory)
+    for name in (TRAIN_LABELS, TEST_LABELS):
+        for suffix in ("", ".gz"):
+            write_idx(
+                idx_directory / (name + suffix),
+                expected[1 + (name == TEST_LABELS)].labels.astype("u1") + 1,
+            )
+    write_idx(idx_directory / "extra-images-idx3-ubyte", np.zeros((2, 8, 12), np.uint8))
+    data = load(idx_directory)
+    np.testing.assert_equal(data[1:], expected[1:])
+    assert data.about.class_names == ["1", "2", "3"]
+    assert data.about.notes == [
+        f"left out: 1 other file in {idx_directory} (extra-images-idx3-ubyte)"
+    ]
+
+
 def test_a_root_with_two_data_sets_is_ambiguous(idx_directory, tmp_path):
     for name in ("KMNIST", "MNIST"):
         shutil.copytree(idx_directory, tmp_path / name / "raw")
@@ -92,7 +109,7 @@ def test_a_missing_file_is_named(idx_directory, name):
         (TRAIN_LABELS, np.arange(50) / 2, r"label 0\.5 at index 1"),
         (TRAIN_LABELS, np.full(50, np.nan), "label nan"),
         (TRAIN_LABELS, np.full(50, 2**30, np.int32), "label 1073741824"),
-        (TEST_LABELS, np.full(21, 3, np.uint8), "label 3.*end at 2"),
+        (TEST_LABELS, np.full(21, 3, np.uint8), "label 3, which training lacks"),
         (TEST_IMAGES, np.zeros((21, 12, 8), np.uint8), r"\(8, 12\).*\(12, 8\)"),
         (TEST_IMAGES, np.zeros((21, 96), np.uint8), r"images are \(count, height, width\)"),
         (TEST_IMAGES, np.zeros((0, 8, 12), np.uint8), "is empty"),

@@ -1,6 +1,7 @@
 """Folders of images, as cameras, archives and file managers leave them."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -124,6 +125,86 @@ def test_layouts(tmp_path, folders, train, test):
     assert (data.train.labels.tolist(), data.test.labels.tolist()) == (train, test)
 
 
+def classes_in(*splits):
+    return [f"{split}/{name}" for split in splits for name in ("cat", "dog")]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "unused"),
+    [
+        ("training_set", "test_set", ["single_prediction"]),
+        ("seg_train/seg_train", "seg_test/seg_test", ["seg_pred/seg_pred"]),
+        ("train2017", "val2017", ["test2017"]),
+        ("Training", "Testing", []),
+        ("archive/pets/TrainData", "archive/pets/testset", ["archive"]),
+        ("train", "eval", []),
+        ("train", "dev", ["test/unknown"]),
+        ("train/images", "val/images", ["test/images"]),
+        ("train", "test", ["valid/cat", "valid/dog"]),
+        ("train", "test", ["train_extra/cat", "train_extra/dog"]),
+        ("train", "test", ["copy/train/cat", "copy/test/cat"]),
+        ("train", "pruefung", []),
+        ("lernen", "test", []),
+    ],
+)
+def test_splits_are_found_and_the_rest_is_mentioned(tmp_path, train, test, unused):
+    fill(tmp_path, classes_in(train), count=3)
+    data = load(fill(tmp_path, classes_in(test) + unused, count=2))
+    assert data.about.class_names == ["cat", "dog"]
+    assert (data.train.labels.tolist(), data.test.labels.tolist()) == (
+        [0, 0, 0, 1, 1, 1],
+        [0, 0, 1, 1],
+    )
+    splits, *rest = data.about.notes
+    assert splits == f"splits: training on {tmp_path / train}, testing on {tmp_path / test}"
+    assert len(rest) == bool(unused)
+    for line in rest:
+        assert (
+            f"left out: {2 * len(unused)} images in {tmp_path / unused[0].split('/')[0]} (" in line
+        )
+
+
+@pytest.mark.parametrize(
+    ("folders", "classes"),
+    [
+        ("cat/siamese cat/tabby dog/pug dog/collie", "cat dog"),
+        ("cat/images dog/images", "cat dog"),
+        ("train/cat/day train/cat/night train/dog/day train/dog/night", "cat dog"),
+        ("train/bus/a train/bus/b train/train/a train/train/b", "bus train"),
+        ("train/Dev train/Eve train/Max", "Dev Eve Max"),
+        (
+            "ant bee bullet_train cat contest test_tube",
+            "ant bee bullet_train cat contest test_tube",
+        ),
+    ],
+)
+def test_what_is_no_split_is_a_class(tmp_path, folders, classes):
+    assert load(fill(tmp_path, folders.split(), count=2)).about.class_names == classes.split()
+
+
+def test_links_are_followed_and_unread_files_are_mentioned(tmp_path):
+    root = fill(tmp_path / "root", count=2)
+    (root / "cat/more").symlink_to(fill(tmp_path / "elsewhere", ["."], count=3))
+    (root / "dog/up").symlink_to(root)
+    save(root / "cover.png")
+    (root / "fox").mkdir()
+    for name in ("fox/1.dcm", "fox/2.dcm", "dog/3.npy", "dog/notes.txt"):
+        (root / name).touch()
+    data = load(root)
+    assert np.bincount([*data.train.labels, *data.test.labels]).tolist() == [5, 2]
+    assert data.about.notes[1:] == [
+        f"left out: 2 other files in {root}/fox (1.dcm, ...)",
+        f"left out: 1 image in {root} (cover.png)",
+        f"left out: 1 other file in {root}/dog (3.npy)",
+    ]
+
+
+@pytest.mark.parametrize("spelling", [".", "../root", "cat/.."])
+def test_a_relative_path_leaves_nothing_out(tmp_path, monkeypatch, spelling):
+    monkeypatch.chdir(fill(tmp_path / "root", count=2))
+    assert len(load(Path(spelling)).about.notes) == 1
+
+
 def test_large_images_shrink_and_a_size_can_be_asked_for(tmp_path):
     for name in ("a/1.jpg", "a/2.jpg", "b/1.jpg"):
         save(tmp_path / name, np.zeros((600, 1200), np.uint8))
@@ -161,6 +242,19 @@ def test_a_damaged_image_is_named_when_it_is_decoded(tmp_path, kept):
         (".", "none has images"),
         ("cat", "only 'cat' has images"),
         ("train/a train/b test/c", "has the class 'c'"),
+        ("Training/glioma Training/none Testing/glioma_tumor", "has the class 'glioma_tumor'"),
+        ("train2017 val2017", "none has a subfolder for each class"),
+        ("one/cat one/dog two/cat two/dog", "ambiguous.*'one', 'two'.*name one 'train'"),
+        ("one/one/cat one/one/dog two/Cat", "ambiguous"),
+        ("val/cat val/dog test/cat test/dog", "ambiguous"),
+        ("train1/a train1/b train2/a train2/b test/a", "ambiguous"),
+        ("bus/day bus/night car/day car/night train/day train/night", "ambiguous"),
+        ("bus train/steam train/diesel", "ambiguous"),
+        ("cat/train cat/test dog/train dog/test", "splits of its own"),
+        ("pets/train/a pets/train/b pets/test/a figures", "pets has splits of its own"),
+        ("train/a train/b docs figures logos plots", "ambiguous"),
+        ("training_data/one/a training_data/one/b training_data/two/a", "ambiguous"),
+        ("cat dog test", "test is named like a split"),
     ],
 )
 def test_a_wrong_layout_is_explained(tmp_path, folders, message):

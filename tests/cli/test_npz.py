@@ -39,6 +39,19 @@ def assert_is_clean(data, images=IMAGES):
         "trainX trainY testX testY",
         "x y x_valid y_valid",
         "train-data train-target test-data test-target",
+        "X_train y_train X_val y_val",
+        "x_train y_train x_eval y_eval",
+        "xtrain ytrain xdev ydev",
+        "train2017_images train2017_labels val2017_images val2017_labels",
+        "training_set training_set_labels test_set test_set_labels",
+        "train_set_x train_set_y test_set_x test_set_y",
+        "train train_labels holdout holdout_labels",
+        "train_data train_data_labels test_data test_data_labels",
+        "x_train y_train x_pruefung y_pruefung",
+        "x_lernen y_lernen x_test y_test",
+        "Xtr Ytr Xte Yte",
+        "arr_0 arr_1 arr_2 arr_3",
+        "arr_0 arr_2 arr_1 arr_3",
     ],
 )
 def test_the_usual_names(load_saved, keys):
@@ -47,7 +60,53 @@ def test_the_usual_names(load_saved, keys):
 
 
 def test_a_test_set_goes_before_a_validation_set(load_saved):
-    assert_is_clean(load_saved(**CLEAN, x_val=IMAGES[:3], y_val=LABELS[:3]))
+    data = load_saved(x_val=IMAGES[:3], y_val=LABELS[:3], **CLEAN)
+    assert_is_clean(data)
+    assert data.about.notes == [
+        "splits: training on 'x_train' with 'y_train', testing on 'x_test' with 'y_test'",
+        "left out: 'x_val' (3, 3, 6, 5), 'y_val' (3,)",
+    ]
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"x_extra": IMAGES[:20], "y_extra": LABELS[:20]},
+        {"x_unlabeled": IMAGES[:10], "train_masks": IMAGES[:20, 0], "mean_image": IMAGES[0]},
+        {"train_ids": np.arange(20), "label_names": np.array(["a", "b", "c"])},
+        {"y_train_coarse": LABELS[:20] // 2},
+    ],
+)
+def test_every_other_array_is_mentioned(load_saved, others):
+    data = load_saved(**others, **CLEAN)
+    assert_is_clean(data)
+    assert all(repr(key) in data.about.notes[-1] for key in others)
+
+
+@pytest.mark.parametrize("values", [[1, 2, 3], [0, 7, 10]])
+def test_classes_are_the_labels_that_occur(load_saved, values):
+    labels = np.array(values)[LABELS]
+    data = load_saved(**CLEAN | {"y_train": labels[:20], "y_test": labels[20:]})
+    assert_is_clean(data)
+    assert (data.classes, data.about.class_names) == (3, list(map(str, values)))
+
+
+def test_a_one_hot_column_without_a_one_is_no_class(load_saved):
+    assert load_saved(x=IMAGES, y=np.eye(4)[LABELS + 1]).about.class_names == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ((IMAGES[:15], LABELS[:15], IMAGES[15:], LABELS[15:]), "ambiguous"),
+        ((IMAGES, LABELS, np.arange(30)), "ambiguous.*may be the labels for 'arr_0'"),
+        ((IMAGES, IMAGES, LABELS), "ambiguous.*may be the images for 'arr_2'"),
+        ((IMAGES, np.ones(30)), "needs two classes"),
+    ],
+)
+def test_arrays_without_names_are_not_guessed_at(load_saved, arrays, message):
+    with pytest.raises(CommandError, match=message):
+        load_saved(*arrays)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +148,8 @@ def test_without_a_test_set_the_same_fifth_of_each_class_is_held_out(load_saved)
     ("changes", "message"),
     [
         ({"images": IMAGES}, r"ambiguous.*'x_train', 'images'"),
+        ({"x_train2": IMAGES[:9], "y_train2": LABELS[:9]}, "ambiguous.*the training set"),
+        ({"y_train": LABELS[:20] + 1}, "'y_test'.*label 0, which training lacks"),
         ({"y_test": None}, "'x_test', but no labels"),
         ({"x_train": None, "y_train": None}, r"has the arrays \['x_test', 'y_test'\]"),
         ({"x_train": np.zeros((20, 3, 8, 3))}, "channels may be first or last"),

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,11 +11,14 @@ import sys
 import numpy as np
 import pytest
 from support.command import largest_difference, only_error_line
+from support.gates import Gate
+from support.processes import run_script
 
 import blobflow as bf
 from blobflow import layers, train
-from blobflow.cli import datasets, main
+from blobflow.cli import datasets, fitting, main
 from blobflow.layers import models
+from blobflow.train.checkpoints import file
 
 COMMAND = [sys.executable, "-m", "blobflow"]
 
@@ -241,6 +245,94 @@ def test_a_checkpoint_that_cannot_be_saved_is_refused_before_training(
     with pytest.raises(SystemExit, match="2"):
         main([*train_bands, "--save", str(tmp_path / "missing" / "run")])
     assert "missing/run': no such folder" in only_error_line(capsys)
+
+
+def test_save_replaces_no_other_run_and_no_other_file(
+    train_bands, interrupted, idx_directory, tmp_path, capsys
+):
+    run, data = interrupted(), idx_directory / "train-images-idx3-ubyte"
+    other, link = shutil.copy(run, tmp_path / "other.json"), tmp_path / "link"
+    link.symlink_to(run)
+    before = [path.read_bytes() for path in (run, data, other)]
+    for flags, message in [
+        (["--save", run], f"replace the run in {run}. Go on with it by --resume"),
+        (["--save", link], "replace the run"),
+        (["--save", data], "which is not a run"),
+        (["--resume", run, "--save", other], "replace the run"),
+        (["--resume", other, "--trace", other], "--trace would replace the checkpoint"),
+    ]:
+        assert main([*train_bands, *map(str, flags)]) == 1
+        assert message in only_error_line(capsys)
+    assert [path.read_bytes() for path in (run, data, other)] == before
+    (tmp_path / "empty").touch()
+    assert main([*train_bands, "--resume", str(run), "--save", str(tmp_path / "empty")]) == 0
+    assert run.read_bytes() == before[0]
+
+
+def test_a_run_that_takes_the_file_meanwhile_is_not_replaced(
+    train_bands, interrupted, tmp_path, monkeypatch, capsys
+):
+    def load_late(*arguments, load=datasets.load):
+        shutil.copy(other, path)
+        return load(*arguments)
+
+    other, path = interrupted(), tmp_path / "contested"
+    monkeypatch.setattr(datasets, "load", load_late)
+    assert main([*train_bands, "--save", str(path)]) == 1
+    assert "something else has written" in capsys.readouterr().err
+    assert path.read_bytes() == other.read_bytes()
+
+
+def test_a_resumed_run_goes_on_saving(train_bands, interrupted, tmp_path, monkeypatch, capsys):
+    assert main([*train_bands, "--save", str(tmp_path / "whole")]) == 0
+    path = interrupted()
+    command = ["train", "--device", "cpu", "--resume", str(path)]
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "access", lambda *arguments: False)
+        assert main(command) == 1
+    assert "read-only. Name a file with --save" in only_error_line(capsys)
+    assert main(command) == 0
+    assert f"checkpoint: {path}" in capsys.readouterr().out
+    assert main([*command, "--epochs", "1"]) == 0  # only tested, and so not written
+    assert path.read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+def test_training_goes_on_while_an_epoch_is_saved(train_bands, tmp_path, monkeypatch):
+    def batches(*arguments, batches=fitting._batches):
+        for step, batch in enumerate(batches(*arguments)):
+            if step == 11:  # the last of the second epoch
+                gate.wait_until_entered()
+                gate.open()
+            yield batch
+
+    write = file.save_file
+    monkeypatch.setattr(fitting, "_batches", batches)
+    with Gate() as gate:
+        monkeypatch.setattr(file, "save_file", lambda *arguments: (gate(None), write(*arguments)))
+        assert main([*train_bands, "--save", str(tmp_path / "run")]) == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--eager"], ["--stages", "2"]])
+def test_a_device_out_of_memory_gets_one_line(train_bands, flags):
+    source = """
+        from blobflow.cli import main, placement
+
+        placement._shared = lambda name: bf.Simulated(memory=450_000)
+        sys.exit(main())
+    """
+    errors = run_script(source, *train_bands, *flags, status=1).stderr
+    assert "Traceback" not in errors
+    assert re.match("blobflow train: error: out of memory.*--batch-size", errors.splitlines()[-1])
+
+
+@pytest.mark.parametrize(
+    "place", ["datasets.load", "network.models.build", "fitting.count_correct"]
+)
+def test_the_host_out_of_memory_gets_one_line(train_bands, monkeypatch, capsys, place):
+    monkeypatch.setattr(f"blobflow.cli.{place}", lambda *args, **kwargs: np.empty(2**60, "u1"))
+    assert main(train_bands) == 1
+    line = capsys.readouterr().err.splitlines()[-1]
+    assert "out of memory (Unable to allocate" in line and "--image-size" in line
 
 
 def test_a_failed_write_ends_the_run(train_bands, tmp_path, monkeypatch, capsys):

@@ -1,0 +1,45 @@
+"""Running out of memory in `blobflow train`, on the host or on a card, as one line."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+import blobflow as bf
+from blobflow.cli.errors import CommandError
+
+# CUDA's libraries, the loader of shared objects and a thread without a stack raise no MemoryError.
+_SIGNS = (
+    "out of memory",
+    "alloc_failed",
+    "allocation_failed",
+    "cannot allocate",
+    "failed to map segment",
+    "can't start new thread",
+)
+
+
+@contextlib.contextmanager
+def explained(advice: str, devices: list[bf.Device]) -> Iterator[None]:
+    """`devices` are those in use by the time that the block ends."""
+    try:
+        yield
+    except CommandError:
+        raise
+    except Exception as error:
+        if (cause := _lack_of_memory(error)) is None:
+            raise
+        traceback.clear_frames(error.__traceback__)  # they hold memory that the ending needs
+        # The steps already submitted fail in the same way, and would each be reported at exit.
+        for device in (*devices, bf.device("cpu")):
+            with contextlib.suppress(bf.TaskError, MemoryError):
+                device.sync()
+        detail = str(cause).partition("\n")[0]
+        raise CommandError(f"out of memory{f' ({detail})' * bool(detail)}. {advice}") from error
+
+
+def _lack_of_memory(error: BaseException | None) -> BaseException | None:
+    """The innermost such error among the causes."""
+    if error is None:
+        return None
+    is_lack = isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _SIGNS)
+    return _lack_of_memory(error.__cause__) or (error if is_lack else None)
