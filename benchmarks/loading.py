@@ -1,6 +1,6 @@
 """A replayed resnet18 step fed from host memory with random crop and flip, beside PyTorch.
 
-    python benchmarks/loading.py [--runs N]
+    python benchmarks/loading.py [--runs N] [--quick]
     python benchmarks/loading.py --device cpu --model cnn --samples 64 --batch-size 16
 
 A run is one epoch, its start included. It needs PyTorch, and torchvision for resnet18.
@@ -219,12 +219,13 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=50_000)
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="time only blobflow")
     args = parser.parse_args()
     on_gpu, size = args.device != "cpu", args.batch_size
     case = Case(args.model, (size, *SHAPES[args.model]), 10)
     images, labels = make_data(args.samples, SHAPES[args.model])
 
-    peers = torch_loaders((images, labels), size, on_gpu)
+    peers = {} if args.quick else torch_loaders((images, labels), size, on_gpu)
     device, weights, theirs = bf.device(args.device), first_weights(case), TorchJob(case, on_gpu)
     step = our_step(case, weights, device, on_gpu)
     loader = Loader(
@@ -255,6 +256,8 @@ def main() -> None:
         "torch, on device": (lambda: itertools.repeat((), steps), *torchs),
         **{name: (lambda p=peer: theirs.feed(p), *torchs) for name, peer in peers.items()},
     }
+    if args.quick:
+        del contenders["torch, on device"]
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(args.runs):  # in turn, so that a drift of the machine is shared
         for name, contender in contenders.items():
@@ -263,12 +266,14 @@ def main() -> None:
     machine = torch.cuda.get_device_name() if on_gpu else "CPU"
     workers = " and ".join(str(peer.num_workers) for peer in peers.values())
     print(f"{args.model}, batches of {size}, {args.runs} epochs of {steps} steps on {machine}")
-    print(f"PyTorch {torch.__version__} with {workers} workers. Batches and losses are right.")
+    print(
+        f"PyTorch {torch.__version__} with {workers or 'no'} workers. Batches and losses are right."
+    )
     print("ms a step: median (range)")
     for name, runs in times.items():
         print(f"  {name:42} {spread(runs)}")
     print("ratios of times; the first is the share of its speed that blobflow keeps")
-    for over, under in RATIOS:
+    for over, under in RATIOS[:1] if args.quick else RATIOS:
         ratios = [a / b for a, b in zip(times[over], times[under], strict=True)]
         print(f"  {f'{over} / {under}':42} {spread(ratios)}")
 

@@ -23,10 +23,10 @@ def explained(advice: str, devices: list[bf.Device]) -> Iterator[None]:
     """`devices` are those in use by the time that the block ends."""
     try:
         yield
-    except CommandError:
-        raise
     except Exception as error:
-        if (cause := _lack_of_memory(error)) is None:
+        # A CommandError, such as that of a failed save, may quote any path.
+        cause = _lack_of_memory(error.__cause__ if isinstance(error, CommandError) else error)
+        if cause is None:
             raise
         traceback.clear_frames(error.__traceback__)  # they hold memory that the ending needs
         # The steps already submitted fail in the same way, and would each be reported at exit.
@@ -34,7 +34,7 @@ def explained(advice: str, devices: list[bf.Device]) -> Iterator[None]:
             with contextlib.suppress(bf.TaskError, MemoryError):
                 device.sync()
         detail = str(cause).partition("\n")[0]
-        raise CommandError(f"out of memory{f' ({detail})' * bool(detail)}. {advice}") from error
+        raise CommandError(f"out of memory{f' ({detail})' * bool(detail)}. {advice}") from None
 
 
 def _lack_of_memory(error: BaseException | None) -> BaseException | None:
