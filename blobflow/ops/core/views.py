@@ -102,7 +102,9 @@ def full_shape(shape: Shape, x: Tensor) -> Shape:
 
 
 def nominally_contiguous(x: Tensor) -> Tensor:
-    """For an op that ends by permuting its result, where PyTorch's gives a contiguous one."""
+    """For an op whose result is permuted or cut, where PyTorch's is contiguous."""
+    if (x._layout.nominal or x._layout).contiguous:
+        return x
     layout = layouts.nominally_contiguous(x._layout)
     return make_view("permute", x, layout, nominally_contiguous, lambda grad: grad)
 
