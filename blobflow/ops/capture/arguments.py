@@ -6,6 +6,8 @@ from collections.abc import Hashable
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from ...devices.blob import Blob
 from ..core.base import TensorState, blob_of, node_of
 from ..core.modes import current_precision, tracking
@@ -84,7 +86,7 @@ class Arguments:
             return self._add_leaf(tree, (tree.shape, tree.dtype, tree.device))
         if kind is int or kind is str or tree is None:
             return (kind, tree)
-        if isinstance(tree, (float, complex)):
+        if isinstance(tree, (float, complex, np.inexact)):
             return kind, repr(tree)  # tells 0.0 from -0.0, and finds NaN equal to itself
         if isinstance(tree, (tuple, list, dict)) or is_record(tree):
             return self._describe_container(tree)

@@ -34,6 +34,9 @@ class Note:
         self.traits.add(trait)
         return trait
 
+    def add_all(self, steps: list[Step], arguments: Container[Storage]) -> list[Trait | None]:
+        return [self.add(step, arguments) for step in steps]
+
     def found(self, storage: Storage) -> bool:
         return storage.serial <= self.first_serial and storage.serial in self.used
 

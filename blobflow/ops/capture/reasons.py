@@ -22,6 +22,10 @@ IN_GRAPH = (
 _FOLDER = os.path.dirname(__file__)
 
 
+class Unproved(Exception):
+    """A call cannot be repeated without its Python. Its message, if any, is the reason."""
+
+
 class Reasons:
     def __init__(self, name: str) -> None:
         self._name = name

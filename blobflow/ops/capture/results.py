@@ -17,15 +17,12 @@ from ..core.tensor import Tensor
 from . import history, trust, views
 from .arguments import Arguments, memory_of
 from .guards import attributes_of, is_python_class
+from .reasons import Unproved
 
 # Called with the objects made so far, the call's new Blobs and its arguments.
 Maker = Callable[[list[Any], list[Blob], Arguments], object]
 
 _CONTAINERS = (tuple, list, dict, set, frozenset, deque, OrderedDict, defaultdict)
-
-
-class CannotRemake(Exception):
-    pass
 
 
 class Template:
@@ -57,7 +54,7 @@ class Template:
             self.makers.append(maker)
             self.outline.append(repr(item) if trust.is_value(item) else type(item).__name__)
         if (place := self._places[id(item)]) is None:
-            raise CannotRemake(f"a {type(item).__name__} that contains itself")
+            raise Unproved(f"it returns a {type(item).__name__} that contains itself")
         return place
 
     def forget_objects(self) -> None:
@@ -90,7 +87,7 @@ class Template:
         blob = memory_of(item)
         layout = item._layout if isinstance(item, Tensor) else None
         if isinstance(item, Tensor) and (type(item) is not Tensor or item._trainable):
-            raise CannotRemake("a new Tensor that collects a gradient")
+            raise Unproved("it returns a new Tensor that collects a gradient")
         if blob.storage.serial > self._first_serial:
             if id(blob) not in self._numbers:
                 self._numbers[id(blob)] = len(self.blobs)
@@ -107,7 +104,7 @@ class Template:
         if native.__module__ == "typing":
             native = object
         if native not in (object, types.SimpleNamespace, *_CONTAINERS) or hasattr(kind, "__del__"):
-            raise CannotRemake(f"a new {kind.__name__}")
+            raise Unproved(f"it returns a new {kind.__name__}")
         members: list[int] = []
         if issubclass(native, dict):
             members = [self.add(part) for entry in native.items(item) for part in entry]

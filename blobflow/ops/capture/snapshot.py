@@ -7,25 +7,21 @@ What it cannot look into, or does not know to be pure, is an obstacle: the step 
 from __future__ import annotations
 
 import abc
-import functools
 import gc
 import itertools
 import operator
 import types
-import weakref
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
 from ...devices.blob import Blob
 from ...scheduler.origins import Origin, locate
-from ...scheduler.task import Task
 from ..core.base import TensorState
 from ..core.tensor import Tensor
-from . import trust
+from . import natives, trust
 from .bytecode import nested_code
 from .guards import ABSENT, Kind, are_same, is_python_class, read
 from .reads import ALL, Item, Key, Members, Reads, Use, add_all, class_attribute
@@ -37,33 +33,6 @@ MOST_ARRAY_BYTES = 1 << 20
 _CODE, _DEFAULTS, _KEYWORD_DEFAULTS, _CLOSURE, _GLOBALS = range(5)
 _TENSOR_CLASSES = set(map(id, Tensor.__mro__))  # whose methods settle as they are first used
 CELL_CONTENT = types.CellType.__dict__["cell_contents"]
-_LRU_CACHE = type(functools.cache(len))
-# C classes whose state is all in these fields,
-_FIELDS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    types.BuiltinFunctionType: ("__self__",),
-    types.MethodWrapperType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    classmethod: ("__func__",),
-    staticmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-    defaultdict: ("default_factory",),
-}
-# and those with a function that gives their members, or the only one.
-_PROBES: dict[type, tuple[object, bool]] = {
-    **{kind: (kind.__iter__, False) for kind in (set, frozenset, deque, bytearray, OrderedDict)},
-    **dict.fromkeys([types.MappingProxyType, _LRU_CACHE], (gc.get_referents, False)),
-    **dict.fromkeys([operator.itemgetter, operator.attrgetter], (gc.get_referents, False)),
-    weakref.ref: (weakref.ref.__call__, True),
-    ContextVar: (ContextVar.get, True),
-}
-_PLAIN = (object, dict, list, tuple, int, float, str, types.SimpleNamespace, types.CellType)
-_C_METHODS = (
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-    types.ClassMethodDescriptorType,
-)
 # They read attributes whose names are not in the code.
 _REFLECTING = (getattr, hasattr, setattr, delattr, vars, dir)
 _ABC_CHECKS = ("_abc_instancecheck", "_abc_subclasscheck")
@@ -118,23 +87,21 @@ class Snapshot:
             self._loose.setdefault(ALL, Use(True, None))
         self.obstacle = None if lenient else reads.obstacle or self.obstacle or self._unreached()
 
-    def first_change(self, before: Snapshot, excused: Collection[Hashable]) -> str | None:
-        """Why this is not the state that `before` found, or "" if that has not seen all of it."""
-        is_covered = True
+    def first_change(self, before: Snapshot, excused: Collection[Hashable]) -> Place | None:
+        """Where this differs from `before`. `excused` are dicts' ids, each with a key."""
         for identity, slot in self.slots.items():
-            old = before.slots.get(identity)
-            if old is None:
-                is_covered = False
-            elif not (slot.kind is Kind.ITEM and (id(slot.subject), slot.key) in excused) and not (
-                len(old.values) == len(slot.values) and all(map(are_same, slot.values, old.values))
-            ):
-                return f"it changes {slot.place}"
-        for identity, (_, content, place) in self.arrays.items():
-            if identity not in before.arrays:
-                is_covered = False
-            elif before.arrays[identity][1] != content:
-                return f"it changes {place}"
-        return None if is_covered else ""
+            old = before.slots.get(identity, slot).values
+            if slot.kind is Kind.ITEM and (id(slot.subject), slot.key) in excused:
+                continue
+            if len(old) != len(slot.values) or not all(map(are_same, slot.values, old)):
+                return slot.place
+        for identity, array in self.arrays.items():
+            if before.arrays.get(identity, array)[1] != array[1]:
+                return array[2]
+        return None
+
+    def covers(self, other: Snapshot) -> bool:
+        return other.slots.keys() <= self.slots.keys() and other.arrays.keys() <= self.arrays.keys()
 
     def _walk(self) -> bool:
         """False if it has to start again, with all attributes of every object."""
@@ -210,14 +177,14 @@ class Snapshot:
         if issubclass(kind, type):
             self._visit_class(item, uses, place)  # type: ignore[arg-type]
             self._visit_class(kind, uses, place)
-            if whole and not _is_pure_class(item):  # type: ignore[arg-type]
+            if whole and not natives.is_pure_class(item):  # type: ignore[arg-type]
                 self._refuse(f"it uses {place}, which may give something else each time")
             return
-        if whole and (kind is types.SimpleNamespace or _has_unwatched_methods(kind)):
+        if whole and (kind is types.SimpleNamespace or natives.has_unwatched_methods(kind)):
             uses[ALL] = Use(True, None)
         attributes = self._add(Kind.OBJECT, item, None, place, None)[1]
         self.kept.append(kind)
-        if isinstance(attributes, dict) and not _is_native_function(item):
+        if isinstance(attributes, dict) and not natives.is_native_function(item):
             self._visit_attributes(attributes, uses, place)
         for base in kind.__mro__:
             if is_python_class(base):
@@ -304,22 +271,26 @@ class Snapshot:
             return self._visit_array(item, place)  # type: ignore[arg-type]
         elif base in (dict, list, tuple):
             self._visit_container(item, base, uses, whole or base is tuple, place)
-        elif base in (int, float, str, types.ModuleType) or _is_native_function(item):
+        elif base in (int, float, str, types.ModuleType) or natives.is_native_function(item):
             self.kept.append(item)
-        for name in _FIELDS.get(base, ()):
+        for name in natives.FIELDS.get(base, ()):
             if not isinstance(getattr(item, name), types.ModuleType):  # a function's own module
                 self._add(Kind.FIELD, item, vars(base)[name], place)
-        if base in _PROBES:
-            if base is OrderedDict and not all(map(_hashes_in_c, dict.keys(item))):  # type: ignore[arg-type]
+        if base in natives.PROBES:
+            if base is OrderedDict and not all(map(natives.hashes_in_c, dict.keys(item))):  # type: ignore[arg-type]
                 return False
-            self._add(Kind.PROBE, item, _PROBES[base], place)
+            self._add(Kind.PROBE, item, natives.PROBES[base], place)
             return True
-        if base is type(item) and _is_native_function(item):
-            return _is_pure_function(item)
-        if base in _FIELDS or base in _PLAIN or base in (types.ModuleType, TensorState, Blob):
+        if base is type(item) and natives.is_native_function(item):
+            return natives.is_pure_function(item)
+        if (
+            base in natives.FIELDS
+            or base in natives.PLAIN
+            or base in (types.ModuleType, TensorState, Blob)
+        ):
             return True
         self.kept.append(item)
-        return _has_no_state(base)
+        return natives.has_no_state(base)
 
     def _visit_container(
         self, item: object, base: type, uses: Mapping[Key, Use], whole: bool, place: Place
@@ -422,50 +393,6 @@ def content_of(array: np.ndarray) -> Hashable:
 
 def _inner_code(code: types.CodeType) -> list[types.CodeType]:
     return list(nested_code(code))[1:]
-
-
-def _is_native_function(item: object) -> bool:
-    kind = type(item)
-    return kind in (types.BuiltinFunctionType, np.ufunc, *_C_METHODS) or kind.__name__ in (
-        "cython_function_or_method",
-        "_ArrayFunctionDispatcher",
-    )
-
-
-def _is_pure_function(function: object) -> bool:
-    """A method of a C object is as pure as the object, which is visited too."""
-    if type(function) is np.ufunc:
-        return True
-    if isinstance(function, _C_METHODS):
-        return trust.is_pure_class(function.__objclass__)
-    owner = getattr(function, "__self__", None)
-    if owner is not None and not isinstance(owner, types.ModuleType):
-        return True
-    module = getattr(function, "__module__", None) or getattr(owner, "__name__", None)
-    return trust.is_pure(module, getattr(function, "__name__", ""))
-
-
-def _is_pure_class(kind: type) -> bool:
-    if trust.is_trusted(kind.__module__):
-        return trust.is_pure(kind.__module__, kind.__name__)
-    return all(is_python_class(base) or trust.is_pure_class(base) for base in kind.__mro__)
-
-
-def _has_no_state(base: type) -> bool:
-    """Of a C class: none that a step could depend on, beyond what is guarded in another way."""
-    if base.__module__.startswith("blobflow."):
-        return base is not Task
-    is_marker = base.__basicsize__ == object.__basicsize__ or base.__module__ == "typing"
-    is_part = base.__name__ in ("_tuplegetter", "_lru_list_elem")
-    return (is_marker or is_part) and trust.is_pure_class(base)
-
-
-def _has_unwatched_methods(kind: type) -> bool:
-    return is_python_class(kind) and kind.__module__.partition(".")[0] in ("numpy", "ml_dtypes")
-
-
-def _hashes_in_c(key: object) -> bool:
-    return not isinstance(class_attribute(type(key), "__hash__"), types.FunctionType)
 
 
 def _what(item: object) -> str:

@@ -19,8 +19,9 @@ from .arguments import Arguments, Key
 from .bytecode import unread_parameters
 from .cache import Cache
 from .proof import Proof
-from .python_call import PythonCall, Setup
+from .python_call import PythonCall
 from .reads import Path, Reads
+from .recorded_call import Setup
 
 P = ParamSpec("P")
 R = TypeVar("R")
