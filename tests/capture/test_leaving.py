@@ -182,3 +182,43 @@ def test_a_gradient_that_was_also_the_argument(dev):
     step = bf.capture(lambda x: (x * 1, w.grad))
     results = [step(w.grad) for _ in range(4)] + [step(number(0, dev))]
     assert [grad.item() for _, grad in results] == [1] * 5
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_flattened_gradient_keeps_its_values(dev, inside):
+    conv = bf.layers.Conv2d(2, 2, 2).to(dev)
+
+    @bf.capture
+    def step(x):
+        conv.zero_grad()
+        conv(x).sum().backward()
+        return conv.weight.grad.flatten() if inside else None
+
+    kept = []
+    for index in range(9):
+        flat = step(bf.ones(1, 2, 2, 2, device=dev) * index)
+        if index > 3:
+            kept.append(flat if inside else conv.weight.grad.flatten())
+    assert [flat[0].item() for flat in kept] == [4, 5, 6, 7, 8]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_returned_view_of_a_channels_last_tensor_stays_one(dev):
+    conv = bf.layers.Conv2d(2, 2, 2).to(dev).requires_grad_(False)
+    both = bf.capture(lambda x: ((y := conv(x)).view(-1), y))
+    alone = bf.capture(lambda x: conv(x).view(-1))
+    for _ in range(5):
+        flat, y = both(x := bf.ones(1, 2, 3, 3, device=dev))
+        flat.zero_()
+        assert not y.numpy().any() and alone(x).numpy().any()
+    assert alone.stats()["replays"] == 3
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_an_argument_may_be_a_view_of_a_weight_that_the_step_changes(dev):
+    weight = bf.layers.Conv2d(2, 2, 2).to(dev).weight.data.zero_()
+    step = bf.capture(lambda x: (weight.add_(1), x.sum())[1])
+    for _ in range(4):
+        step(bf.ones(16, device=dev))
+    assert step(weight.view(-1)).item() == 5 * 16

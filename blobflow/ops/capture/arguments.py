@@ -81,7 +81,8 @@ class Arguments:
             if (x._view is not None or node_of(x) is not None) and tree.requires_grad:
                 self.is_in_graph = self.modes[0]
             shape = spaced(x._layout) if not x._layout.dense else x._layout.compact()
-            return self._add_leaf(tree, (shape.geometry, x.device, x._own_node is None))
+            nominal = shape.nominal and shape.nominal.strides
+            return self._add_leaf(tree, (shape.geometry, x.device, x._own_node is None, nominal))
         if kind is Blob:
             return self._add_leaf(tree, (tree.shape, tree.dtype, tree.device))
         if kind is int or kind is str or tree is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...devices.blob import Blob, Lease
 from ...devices.replay.ports import Leases, LiveTasks, Replayer
-from ..core import raw
+from ..core import mirrors, raw
 from ..core.base import TensorState, blob_of
 from . import views
 from .arguments import Leaves, memory_of
@@ -25,6 +25,11 @@ class Binding:
 
     def suits(self, leaves: Leaves) -> bool:
         """A copy will not do for memory that the step changes and reaches in two ways."""
+        for leaf in leaves:
+            if type(blob := memory_of(leaf)) is not Blob:
+                origin = mirrors.origin_of(blob)
+                if origin is not blob and (self.changed or origin.storage in self.writes):
+                    return False
         for source in self.sources:
             if type(source) is int and memory_of(leaves[source]).storage in self.writes:
                 return False

@@ -7,6 +7,8 @@ from ..core.base cimport TensorState, stamp_of
 
 from array import array
 
+from ..core.mirrors import is_mirrored
+
 cdef extern from "Python.h":
     """
     static PyObject* target_of(PyObject* reference) {
@@ -24,6 +26,10 @@ cdef inline bint _is_held(PyObject* grad, Py_ssize_t owners) noexcept:
         Py_REFCNT(grad) > owners
         or Py_REFCNT(<PyObject*>(<TensorState>grad)._own_blob) > 1
         or (<TensorState>grad)._own_blob.storage.shared
+        or (
+            (<TensorState>grad)._own_blob.storage.before_write is not None
+            and is_mirrored((<TensorState>grad)._own_blob.storage)
+        )
         or (<TensorState>grad)._trainable
         or (<TensorState>grad)._own_node is not None
     )

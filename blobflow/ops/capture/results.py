@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...devices.blob import Blob
-from ..core import raw
+from ..core import mirrors, raw
 from ..core.layout import Layout
 from ..core.tensor import Tensor
 from . import history, trust, views
@@ -42,6 +42,7 @@ class Template:
         self._arguments: Arguments | None = arguments
         self._places: dict[int, int | None] = {}  # by id; None while its parts are added
         self._numbers: dict[int, int] = {}  # of the Blobs, by id
+        self._mirrored: set[int] = set()  # the ids of the Blobs that those mirror
 
     def add(self, item: object) -> int:
         """Returns its place among the objects that `make` gives."""
@@ -90,6 +91,7 @@ class Template:
             raise Unproved("it returns a new Tensor that collects a gradient")
         if blob.storage.serial > self._first_serial:
             if id(blob) not in self._numbers:
+                self._check_apart(item, blob)
                 self._numbers[id(blob)] = len(self.blobs)
                 self.blobs.append(blob)
             return partial(_over_new, self._numbers[id(blob)], layout)
@@ -97,6 +99,17 @@ class Template:
             if memory_of(leaf) is blob and id(leaf) in self._movable:
                 return partial(_view_of_leaf, index, layout)
         return partial(_over, blob, layout)
+
+    def _check_apart(self, item: Tensor | Blob, blob: Blob) -> None:
+        """A replay makes no mirror, so nothing but a history may reach the source of one."""
+        origin = mirrors.origin_of(blob)
+        is_joined = id(origin) in self._mirrored or id(origin) in self._numbers
+        if origin is not blob:
+            self._mirrored.add(id(origin))
+            is_new = origin.storage.serial > self._first_serial
+            is_joined |= not (is_new and isinstance(item, Tensor) and history.is_live(item))
+        if is_joined:
+            raise CannotRemake("a view that its layout makes a copy. Return a clone() of it")
 
     def _object_maker(self, item: Any) -> Maker:
         kind = type(item)
