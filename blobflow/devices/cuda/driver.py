@@ -107,6 +107,10 @@ class CUDADriver:
             cards.finish_streams(self.ordinal)
             cupy.get_default_memory_pool().free_all_blocks()
 
+    def spare_bytes(self) -> int:
+        with self._current():
+            return int(runtime.memGetInfo()[0] - self.total_memory // 16)
+
     def cached_bytes(self) -> int:
         """CuPy's pool is counted whole, though the process's other CuPy code shares it."""
         with self._current():
