@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from ..core import raw
-from ..core.layout import Layout, strided
+from ..core.layout import Layout, strided, with_nominal
 from ..core.tensor import Tensor
 
 _ROW_ALIGNMENT = 8  # elements
@@ -28,7 +28,7 @@ def spaced(layout: Layout) -> Layout:
         step, follows = step * layout.shape[dim], layout.strides[dim] * layout.shape[dim]
     for dim, size in enumerate(layout.shape):
         strides[dim] = step if size == 1 else strides[dim]
-    return strided(layout.shape, layout.dtype, tuple(strides), 0)
+    return with_nominal(strided(layout.shape, layout.dtype, tuple(strides), 0), layout.nominal)
 
 
 def stand_in(x: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ def translated(view: Layout, original: Layout) -> Layout:
     offset = original.offset + moved(view.offset)
     # The step from the first element to the next is what may cross from one row into another.
     strides = (moved(view.offset + step) - moved(view.offset) for step in view.strides)
-    return strided(view.shape, view.dtype, tuple(strides), offset)
+    return with_nominal(strided(view.shape, view.dtype, tuple(strides), offset), view.nominal)
 
 
 def _outwards(layout: Layout) -> list[int]:
