@@ -19,6 +19,9 @@ from .launching import launched_by_mpi
 # A launcher that hears of an abort drops the output that it has not yet passed on.
 OUTPUT_SECONDS = 0.2
 
+# A command may put the errors that it knows into one line, which then stands for the traceback.
+explainers: list[Callable[[BaseException], str | None]] = []
+
 _aborting = threading.Lock()
 _process = os.getpid()
 
@@ -28,6 +31,9 @@ def abort(reason: str, error: BaseException | None = None, status: int = 1) -> N
     job = sys.modules["mpi4py.MPI"].COMM_WORLD
     with _aborting:
         try:
+            for explain in explainers:
+                if error is not None and (line := explain(error)) is not None:
+                    reason, error = line, None
             details = "".join(traceback.format_exception(error)) if error else ""
             sys.stderr.write(f"{details}blobflow: rank {job.rank} ends the job: {reason}\n")
             _flush()
