@@ -16,7 +16,7 @@ from ..devices.device import Device
 from ..layers.parameter import clear_gradients
 from ..ops.capture.reads import Item, Path
 from ..ops.core import assignment, creation, gradients, mirrors, mixed, raw
-from ..ops.core.base import is_mirror, type_name
+from ..ops.core.base import blob_of, is_mirror, type_name
 from ..ops.core.launch import launch
 from ..ops.core.layout import strided
 from ..ops.core.tensor import Tensor
@@ -248,12 +248,10 @@ class Optimizer:
         state = self.state.setdefault(param, {})
         tensor = state.get(name)
         # It follows a parameter that was moved, converted, or given memory in another order.
-        if (
-            tensor is not None
-            and tensor.device is param.device
-            and (dtype is None or (tensor.dtype == dtype and _lies_like(param, tensor)))
-        ):
-            return tensor
+        if tensor is not None and tensor.device is param.device:
+            is_alike = tensor._layout is param._layout or dtype is None or _lies_like(param, tensor)
+            if is_alike and (dtype is None or tensor.dtype == dtype):
+                return tensor
         fresh = raw.new(param.device, (), int64) if dtype is None else raw.new_like(param, dtype)
         if tensor is not None and dtype is not None and tensor.shape != param.shape:
             raise UsageError(
@@ -292,8 +290,8 @@ def _buckets(params: list[Tensor]) -> Iterator[list[tuple[Tensor, Tensor]]]:
 
 
 def _share_elements(params: list[Tensor]) -> bool:
-    blobs = {param._blob for param in params}
-    if any(is_mirror(blob) and mirrors.origin_of(blob) is not blob for blob in blobs):
+    blobs = set(map(blob_of, params))
+    if any(mirrors.origin_of(blob) is not blob for blob in filter(is_mirror, blobs)):
         return True
     if len(blobs) == len(params):
         return False
@@ -308,12 +306,12 @@ def _share_elements(params: list[Tensor]) -> bool:
 def _lies_like(param: Tensor, x: Tensor) -> bool:
     """Whether `x` is one run of memory, in the order in which `param` is updated."""
     own, wanted = x._layout, param._layout.compact()
-    return own is wanted or (own.dense and (own.shape, own.order) == (wanted.shape, wanted.order))
+    return own.dense and own.shape == wanted.shape and own.order == wanted.order
 
 
 def _arranged_like(param: Tensor, grad: Tensor) -> Tensor:
-    if grad._layout is not param._layout or grad.device is not param.device:
-        gradients.check_fits(param, grad, "its .grad")
-    if grad._layout.dense and grad._layout.order == param._layout.order:
+    layout = grad._layout
+    if layout is param._layout and layout.dense and grad.device is param.device:
         return grad
-    return raw.copy_into(raw.new_like(param), grad)
+    gradients.check_fits(param, grad, "its .grad")
+    return grad if _lies_like(param, grad) else raw.copy_into(raw.new_like(param), grad)

@@ -166,6 +166,38 @@ def test_a_view_of_a_trained_weight_is_written_only_under_no_grad(dev):
         convolution(dev).weight.view(-1)[0] = 0
 
 
+def test_backward_refuses_a_saved_view_whose_base_has_changed(dev):
+    x = image(dev).requires_grad_() * 1
+    loss = x.view(-1).square().sum()
+    x.mul_(2)
+    with pytest.raises(bf.UsageError, match="changed in place"):
+        loss.backward()
+
+
+def test_a_view_from_no_grad_cannot_change_a_result_behind_autograd(dev):
+    x = image(dev).requires_grad_() * 1
+    for take in (lambda: x[0], lambda: x.view(-1)):
+        view = bf.no_grad(take)()
+        with pytest.raises(bf.UsageError, match="taken under"):
+            view[0].mul_(2)
+
+
+def test_the_result_of_a_function_is_no_view_of_its_argument(dev):
+    class Flat(ops.Function):
+        forward = staticmethod(lambda ctx, x: x.view(-1))
+
+    x = image(dev).requires_grad_() * 1
+    Flat.apply(x).zero_()
+    assert x.sum().item() == VALUES.sum()
+
+
+def test_deep_copies_of_views_share_memory_as_the_originals_do(dev):
+    x = bf.zeros(3, device=dev)
+    whole, part = copy.deepcopy([x, x[1:]])
+    part += 1
+    assert (whole.tolist(), x.tolist()) == ([0, 1, 1], [0, 0, 0])
+
+
 def test_a_0_d_index_gives_a_view(dev):
     x, (i, j) = bf.zeros(2, 3, device=dev), bf.tensor([1, 2], dev)
     row = x[i]

@@ -51,10 +51,9 @@ def contiguous(input: Tensor, memory_format: str = "contiguous") -> Tensor:
 
 
 def _alias(x: Tensor, shape: Shape) -> Tensor:
-    if layouts.reshaped(x._layout, shape) is None:
-        x = _row_major(x)
     old, layout = x.shape, layouts.reshaped(x._layout, shape)
-    assert layout is not None
+    if layout is None:
+        return _alias(_row_major(x), shape)
     return views.make_view(
         "reshape", x, layout, lambda base: _alias(base, shape), lambda grad: raw.reshape(grad, old)
     )
@@ -62,8 +61,7 @@ def _alias(x: Tensor, shape: Shape) -> Tensor:
 
 def _row_major(x: Tensor) -> Tensor:
     """An alias of `x` whose memory is contiguous."""
-    layout = layouts.with_nominal(layouts.packed(x.shape, x.dtype), x._layout.nominal)
-    result = mirrors.reflect(x, layout, _copy, _copy, _row_major)
+    result = mirrors.reflect(x, layouts.row_major(x._layout), _copy, _copy, _row_major)
     return autograd.attach(result, "contiguous", (x,), movement.unchanged)
 
 

@@ -12,6 +12,7 @@ from ...scheduler.errors import UsageError
 from ..dtypes import FLOATS
 from ..math import arithmetic
 from . import autograd, creation, fusion, layout, movement, raw
+from .base import UNTRACKED
 from .modes import tracking
 from .tensor import Tensor
 
@@ -72,10 +73,10 @@ def check_writable(target: Tensor) -> None:
             f"elements of this tensor of shape {target.shape} share memory, as after expand, so it "
             "cannot be changed in place. Change a clone()."
         )
-    if tracking.get() and _root_of(target)._trainable:
+    if tracking.get() and ((root := _root_of(target))._trainable or root._view is UNTRACKED):
         raise UsageError(
-            "a tensor with requires_grad=True, or a view of one, can be changed in place only "
-            "under bf.no_grad()"
+            "a leaf with requires_grad=True, a view of one, or a view that was taken under "
+            "bf.no_grad(), can be changed in place only under bf.no_grad()"
         )
 
 

@@ -23,7 +23,7 @@ _stamps = 0
 class ViewOf(NamedTuple):
     """How a view was made, so that it can follow its base through in-place changes."""
 
-    held: Tensor | weakref.ref[Tensor]  # a mirror does not keep its base alive
+    held: Tensor | weakref.ref[Tensor] | None  # a mirror does not keep its base alive
     rebuild: Callable[[Tensor], Tensor]
     base_node: Node | None  # as it was when the view's own node was made
     base_binding: int
@@ -33,6 +33,10 @@ class ViewOf(NamedTuple):
         """None once it is gone, or lies in other memory."""
         base = self.held() if isinstance(self.held, weakref.ref) else self.held
         return base if base is not None and base._binding == self.base_binding else None
+
+
+# Of a view that was taken under no_grad, of a Tensor that requires a gradient.
+UNTRACKED = ViewOf(None, lambda base: base, None, 0)
 
 
 class TensorState:

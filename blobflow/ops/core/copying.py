@@ -19,8 +19,15 @@ def shallow(x: Tensor) -> Any:
 
 
 def deep(x: Tensor, memo: dict[int, Any]) -> Any:
+    """As in PyTorch, views of one Blob stay so, but each Parameter gets memory of its own."""
     _check_leaf(x, "copied")
-    values = raw.copy_into(raw.new_like(x), x, "clone")
+    if type(x) is Tensor:
+        blob = x._blob
+        if id(blob) not in memo:
+            memo[id(blob)] = blob.to(x.device)
+        values = raw.over(memo[id(blob)], x._layout)
+    else:
+        values = raw.copy_into(raw.new_like(x), x, "clone")
     result = memo[id(x)] = _wrap(type(x), values, x._trainable, {})
     result.grad = copy.deepcopy(x.grad, memo)
     for name, value in _attributes(x).items():

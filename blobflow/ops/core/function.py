@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...scheduler.errors import UsageError
-from . import autograd, outputs, raw
+from . import autograd, mirrors, outputs, raw
 from . import layout as layouts
 from .modes import no_grad
 from .tensor import Tensor
@@ -57,8 +57,11 @@ class Function:
         if not any(ctx.needs_input_grad):
             return returned
         # A result in the memory of an argument could change it behind autograd's back.
+        origins = set(map(mirrors.origin_of, given))
         results = [
-            (_copy(x) if x._blob in given else raw.alias(x)) if isinstance(x, Tensor) else x
+            (_copy(x) if mirrors.origin_of(x._blob) in origins else raw.alias(x))
+            if isinstance(x, Tensor)
+            else x
             for x in (returned if isinstance(returned, tuple) else (returned,))
         ]
         tensors = [x for x in results if isinstance(x, Tensor)]

@@ -155,6 +155,12 @@ def _packed_with_nominal(shape: Shape, dtype: DType, order: Order, nominal: Orde
 
 
 @_cached
+def row_major(layout: Layout) -> Layout:
+    """That of a contiguous copy which stands for the original."""
+    return with_nominal(packed(layout.shape, layout.dtype), layout.nominal)
+
+
+@_cached
 def permuted(layout: Layout, dims: Order) -> Layout:
     shape = tuple(layout.shape[dim] for dim in dims)
     strides = tuple(layout.strides[dim] for dim in dims)

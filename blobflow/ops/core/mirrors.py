@@ -14,6 +14,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from ...devices.assumptions import outside_step
 from ...devices.blob import Blob
@@ -23,6 +24,7 @@ from ...scheduler.errors import UsageError
 from ...scheduler.terms import READ
 from ...scheduler.threads import this_thread
 from . import later, raw, views
+from .base import ViewOf
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
@@ -34,19 +36,23 @@ Transfer = Callable[[Tensor, Tensor], object]
 class Mirror(Blob):
     """A Blob that holds a rearranged copy of a part of another."""
 
-    def start(
+    def __init__(
         self, x: Tensor, base: Tensor, layout: Layout, fetch: Transfer, store: Transfer
     ) -> None:
         """`base` is the Tensor that has the history of `x`."""
+        plain: Blob = raw.allocate(x.device, layout)._blob
+        self.device, self.storage, self.lease = plain.device, plain.storage, plain.lease
+        plain.storage = None  # type: ignore[assignment]  # or its end would orphan the storage
         self._layout, self._fetch, self._store = layout, fetch, store
-        self._source, self._source_layout = weakref.ref(x._blob), x._layout
+        source: Blob = x._blob
+        self._source, self._source_layout = weakref.ref(source), x._layout
         self._base = weakref.ref(base)
         self._kept: object = None
         self._is_stale = self._is_busy = False
         self._guard = _Guard(self)
-        self._transfer(x._blob, to_source=False)
+        self._transfer(source, to_source=False)
         # A source may be all that joins this mirror to another one, or to a source of its own.
-        if isinstance(x._blob, Mirror) or len(x._blob.storage.before_write or ()) > 1:
+        if isinstance(source, Mirror) or len(source.storage.before_write or ()) > 1:
             self._keep_source()
 
     @property
@@ -56,8 +62,7 @@ class Mirror(Blob):
 
     def catch_up(self) -> None:
         """Before each use."""
-        thread = this_thread()
-        if self._is_busy or thread.task is not None or (source := self.source) is None:
+        if self._is_busy or (source := self._source()) is None or this_thread().task is not None:
             return
         self._is_busy = True
         try:
@@ -73,7 +78,7 @@ class Mirror(Blob):
             self._guard.set(self.storage)
 
     def begin_write(self) -> None:
-        if self._is_busy or self.source is None:
+        if self._is_busy or self._source() is None:
             return
         if self._source_layout.repeats:
             raise ValueError(
@@ -100,6 +105,7 @@ class Mirror(Blob):
             self._keep_source()
             submit_readers(self)
             self._is_stale = True
+            self.storage.version += 1  # for a backward pass that saved it
 
     def _keep_source(self) -> None:
         self._kept = self._source(), self._base()
@@ -149,7 +155,7 @@ class _Guard:
 
     def __init__(self, mirror: Mirror) -> None:
         self._mirror = weakref.ref(mirror)
-        self._watchers: list[object] | None = None
+        self._watchers: Any = None  # the storage's own list
         self.is_set = False
 
     def set(self, storage: Storage) -> None:
@@ -188,7 +194,8 @@ def is_mirrored(storage: Storage) -> bool:
 def submit_readers(blob: Blob) -> None:
     """Submit the put-off work that reads `blob`, although no task is about to write it."""
     if isinstance(blob, Mirror):
-        blob._guard.lift()
+        mirror: Mirror = blob
+        mirror._guard.lift()
     submit_put_off_readers(blob.storage)
 
 
@@ -197,10 +204,8 @@ def reflect(
 ) -> Tensor:
     """A Tensor over a new mirror of `x`, with no gradient yet. `again` is as in `make_view`."""
     view = views.view_of(x, again)
-    assert view.base is not None
-    mirror: Mirror = raw.blank_blob(Mirror, x.device, layout)
-    mirror.start(x, view.base, layout, fetch, store)
-    result = raw.over(mirror, layout)
-    if tracking.get():
-        result._view = view._replace(held=weakref.ref(view.base))
+    base = view.base
+    assert base is not None
+    result = raw.over(Mirror(x, base, layout, fetch, store), layout)
+    result._view = ViewOf(weakref.ref(base), *view[1:]) if tracking.get() else views.untracked(x)
     return result

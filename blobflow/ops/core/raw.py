@@ -3,8 +3,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...devices.device import Device
@@ -26,15 +24,6 @@ def over(blob: Blob, layout: Layout) -> Tensor:
 def allocate(device: Device, layout: Layout) -> Tensor:
     """For a packed layout. It reads as zeros, at no cost if a task overwrites it first."""
     return over(Device._new_blob(device, layout.physical_shape, layout.dtype), layout)
-
-
-def blank_blob(kind: Any, device: Device, layout: Layout) -> Any:
-    """New memory, in an instance of a subclass of Blob that has no attributes yet."""
-    plain: Blob = Device._new_blob(device, layout.physical_shape, layout.dtype)
-    blob: Blob = kind.__new__(kind)
-    blob.device, blob.storage, blob.lease = plain.device, plain.storage, plain.lease
-    plain.storage = None  # type: ignore[assignment]  # or its end would orphan the storage
-    return blob
 
 
 def new(device: Device, shape: Shape, dtype: DType, order: Order | None = None) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 from ...devices.arguments import Shape
 from . import autograd, movement, raw
 from . import layout as layouts
-from .base import ViewOf
+from .base import UNTRACKED, ViewOf
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
@@ -48,10 +48,16 @@ def make_view(
     """`again` takes the same view of another Tensor; `undo` maps its gradient to that of `x`."""
     view = raw.over(x._blob, layout)
     if not tracking.get():
+        view._view = untracked(x)
         return view
     autograd.attach(view, name, (x,), lambda grad, needs: (undo(grad),))
     view._view = view_of(x, again)
     return view
+
+
+def untracked(x: Tensor) -> ViewOf | None:
+    """What a view of `x` that is taken under no_grad knows of it."""
+    return UNTRACKED if x._trainable or x._view is UNTRACKED or x._node is not None else None
 
 
 def view_of(x: Tensor, again: Callable[[Tensor], Tensor]) -> ViewOf:
