@@ -15,7 +15,7 @@ def run_ranks(arguments, change="pass"):
     """`change` is a statement that rank 1 runs first."""
     source = f"""if True:
         import os, signal, sys
-        from blobflow.cli import datasets, fitting, main
+        from blobflow.cli import datasets, fitting, main, placement
         if (os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) == "1":
             {change}
         sys.exit(main())
@@ -90,6 +90,11 @@ FAULTS = {
     "missing data": (["--data", "nowhere"], "pass", "error: nowhere does not exist"),
     "divergence": (["--lr", "1e30"], "pass", "error: training diverged"),
     "data that one rank lacks": ([], "sys.argv += ['--data', 'nowhere']", "rank 1: nowhere does"),
+    "no memory on one rank": (
+        ["--device", "sim"],
+        "import blobflow as bf; placement._shared = lambda _: bf.Simulated(memory=450_000)",
+        "ends the job: out of memory",
+    ),
     "Ctrl-C": ([], "fitting._title = lambda _: signal.default_int_handler(2, None)", "interrupted"),
 }
 
