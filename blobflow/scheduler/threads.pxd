@@ -5,6 +5,7 @@ from .interpreter cimport thread_serial
 
 @cython.final
 cdef class ThreadState:
+    cdef long long period
     cdef unsigned long long serial
     cdef public object task
     cdef public object recorder, interceptor

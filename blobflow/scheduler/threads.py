@@ -32,6 +32,7 @@ class ThreadState:
         self.layer: Any = ""  # the path of the running module, if anybody wants to know
         self.layer_paths: Any = None
         self.origin: Any = None  # of put-off work that is being submitted
+        self.period: int = 0  # the last period of the workers' Activity that it has joined
         self.shields: int = 0
         self.interrupted: bool = False
         self.insisted_at: float = 0.0  # when a second Ctrl-C was held back too

@@ -10,12 +10,18 @@ from .bed import Bed
 from .chunks import enlist, lend_a_hand
 from .engine import complete, perform
 from .lanes import Lane
+from .process import has_new_libraries
 from .queue import Queue
 from .task import Task
+from .threads import ThreadState, this_thread
 
 
 class Activity:
-    """Calls `on_busy` before any worker runs a task, and `on_idle` once none has one to run."""
+    """Calls `on_busy` before any worker runs a task, and `on_idle` once none has one to run.
+
+    In between it calls `on_busy` again: with `follows_libraries` once a shared library has been
+    loaded, and with `per_thread` on each further thread before that does any work.
+    """
 
     def __init__(self, on_busy: Callable[[], object], on_idle: Callable[[], object]) -> None:
         self.on_busy = on_busy
@@ -24,10 +30,32 @@ class Activity:
         self.running: int = 0
         self.busy: bool = False  # which of the two was called last
         self.settled: bool = False  # busy, and no thread is about to change that
+        self.per_thread: bool = False
+        self.follows_libraries: bool = False
+        self.period: int = 0  # a thread that has joined this one needs no call of its own
 
     def enter(self) -> int:
         self.running += 1
-        return 0 if self.settled else self._settle()
+        if not self.settled:
+            self._settle()
+        return self.catch_up()
+
+    def is_behind(self) -> bool:
+        """Whether this thread must `catch_up` before it works. Atomic."""
+        if not self.busy:
+            return False
+        if self.follows_libraries and has_new_libraries():
+            return True
+        return self.per_thread and this_thread().period != self.period
+
+    def catch_up(self) -> int:
+        if self.is_behind():
+            with self.lock:
+                if self.is_behind():
+                    self.settled = False  # others wait at the lock until the call is over
+                    self._join(self.follows_libraries and has_new_libraries())
+                    self.settled = True
+        return 0
 
     def leave(self, more_to_come: bool) -> int:
         self.running -= 1
@@ -52,8 +80,18 @@ class Activity:
             while self.busy != (self.running > 0):
                 self.settled = False
                 self.busy = not self.busy
-                (self.on_busy if self.busy else self.on_idle)()
+                if self.busy:
+                    self._join(True)
+                else:
+                    self.on_idle()
             self.settled = self.busy
+        return 0
+
+    def _join(self, starts_period: bool) -> int:
+        thread: ThreadState = this_thread()
+        self.period += starts_period
+        thread.period = self.period
+        self.on_busy()
         return 0
 
 
@@ -78,7 +116,9 @@ def work(queue: Queue, lane: Lane, open_context: Any, activity: Activity) -> Non
             complete(task, queue)
             continue
         activity.relax()
-        if not queue.ready and not lend_a_hand(queue):
+        if activity.is_behind():  # the chunks of another's task are work too
+            activity.catch_up()
+        elif not queue.ready and not lend_a_hand(queue):
             if queue.retired and queue.pending == 0:
                 return
             queue.sleepers.append(bed)

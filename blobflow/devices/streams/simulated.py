@@ -89,13 +89,13 @@ os.register_at_fork(after_in_child=_Machine.reset_after_fork)
 class SimulatedDriver:
     xp: Any = np
     domain: object = _Machine
-    total_memory = 0
     free_running = False
     make_array = staticmethod(host_array)
 
     def __init__(self, schedule: int, memory_limit: int) -> None:
         self.random = random.Random(schedule)
         self.memory_left = memory_limit
+        self.total_memory = 0 if memory_limit == sys.maxsize else memory_limit
         self.changed = threading.Condition(_Machine.lock)
         self.streams: list[_Stream] = []
         self.ranking: list[_Stream] = []
@@ -103,8 +103,7 @@ class SimulatedDriver:
         self.last_enqueue = 0.0
         self.flushing = False
         self.closed = False
-        if not blas_threads.libraries:  # the search is slow, and `explore` makes many devices
-            blas_threads.find_libraries()
+        blas_threads.watch()
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
         self.wanted, self.progressed = wanted, progressed
@@ -160,6 +159,9 @@ class SimulatedDriver:
             while self._has_work():
                 self.changed.wait(PATIENCE_SECONDS / 10)
             self.flushing = False
+
+    def spare_bytes(self) -> int:
+        return self.memory_left
 
     def cached_bytes(self) -> int:
         return 0
