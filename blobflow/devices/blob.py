@@ -66,11 +66,10 @@ class Blob:
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the tasks that write this Blob. Raises `TaskError` if it is marked."""
-        writer, failure = self._last_write()
-        if writer is not None:
+        writers, failure = self._last_writes()
+        for writer in writers:
             waiting.wait_until_done(writer, timeout)
-            failure = writer.failure
-        self._raise(failure)
+        self._raise(writers, failure)
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the content. It waits for this Blob alone."""
@@ -91,12 +90,17 @@ class Blob:
         transfers.copy(self, copy)
         return copy
 
+    def _overlaps(self, other: Blob) -> bool:
+        """Whether it is `other`, or DLPack has laid the two over the same memory."""
+        return self is other or (
+            self.storage.aliases is not None and other.storage in self.storage.overlapping()
+        )
+
     def __await__(self) -> Generator[Any, None, Blob]:
-        writer, failure = self._last_write()
-        if writer is not None:
+        writers, failure = self._last_writes()
+        for writer in writers:
             yield from waiting.until_done(writer).__await__()
-            failure = writer.failure
-        self._raise(failure)
+        self._raise(writers, failure)
         return self
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
@@ -111,15 +115,21 @@ class Blob:
         if self.storage is not None:
             self.storage.orphaned = True
 
-    def _last_write(self) -> tuple[Any, Any]:
+    def _last_writes(self) -> tuple[list[Any], Any]:
+        """The pending writers, its own first. Without one of its own, also the mark it has."""
         waiting.check_may_wait(self.storage.queue)
         self.storage.queue.check_usable()
         if holders:
             release_for({self.storage: READ})
         writer, failure = self.storage.writer, self.storage.failure
-        return writer, failure
+        writers = [] if writer is None else [writer]
+        if self.storage.aliases is not None:
+            writers += filter(None, [alias.writer for alias in self.storage.overlapping()])
+        return writers, failure if writer is None else None
 
-    def _raise(self, failure: Any) -> None:
+    def _raise(self, writers: list[Any], failure: Any) -> None:
+        for writer in writers:
+            failure = failure or writer.failure
         if failure is not None:
             raise failure.error(f"{self.storage.label()} has no value")
 

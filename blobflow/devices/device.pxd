@@ -1,3 +1,4 @@
+from ..scheduler.binding.quick cimport bind
 from ..scheduler.engine cimport make_ready, submit
 from ..scheduler.interpreter cimport plain_function_name
 from ..scheduler.queue cimport Queue
@@ -37,4 +38,5 @@ cdef class Device:
 
 
 cdef int _declare_all(Task task, str role, targets, mode) except -1
+cdef bint _is_all_of(tensor, Storage storage) except -1
 cdef object _name_of(fn)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from types import FunctionType, TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ..scheduler import engine, lifecycle, waiting
+from ..scheduler.binding.quick import bind
 from ..scheduler.engine import make_ready, submit
 from ..scheduler.interpreter import plain_function_name
 from ..scheduler.pending import PendingTask, pending_on
@@ -25,9 +26,9 @@ from .blob import Blob, new_blob
 from .checking import seals
 from .checking.call import CheckedCall, verify_host_read
 from .context import Context
-from .held import holders, release_for
+from .held import holders, release_for, release_if_aliased
 from .memory import Pool
-from .put_off import submit_all_put_off, submit_put_off_readers
+from .put_off import submit_all_put_off, submit_put_off_readers, submit_put_off_readers_of
 from .storage import Storage, new_storage
 from .streams.launcher import Launcher
 from .tracing import begin, sinks
@@ -86,16 +87,17 @@ class Device:
     ) -> Task:
         """Submit `fn(ctx)`, ordered against other tasks by the Blobs or Tensors that it declares.
 
+        `fn` sees its closure's variables and the globals that it names as they are now.
         `writes` may read and keep old content; `overwrites` promises to replace all of it. Among
         ready tasks, a higher `priority` goes first. `rng=True` gives the task `ctx.rng`.
         `replayable=True` lets `bf.capture` freeze the GPU work of `fn` in a CUDA graph.
         """
         # Called through the class, a compiled method skips the search for an override.
         task: Task = Device._prepare(self, fn, reads, writes, overwrites, name, priority, rng)
-        task.replayable = replayable
+        task.fn, task.replayable = bind(fn, this_thread().recorder is not None), replayable
         return self._submit(task) if self._overrides_submit else Device._submit(self, task)
 
-    async def exec_async(
+    def exec_async(
         self,
         fn: Callable[[Context], Any],
         reads: Iterable[Any] = (),
@@ -106,10 +108,16 @@ class Device:
         priority: Count = 0,
         rng: bool = False,
         replayable: bool = False,
-    ) -> Submitted:
+    ) -> Coroutine[Any, Any, Submitted]:
         """Like `exec`, but waits for room without blocking the event loop."""
-        task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
-        task.replayable = replayable
+        # Not in the coroutine, which `gather` starts only after the loop that made it has ended.
+        task: Task = self._prepare(fn, reads, writes, overwrites, name, priority, rng)
+        task.fn, task.replayable = bind(fn, this_thread().recorder is not None), replayable
+        return self._submit_async(task)
+
+    async def _submit_async(self, task: Submitted) -> Submitted:
+        used: Any = task.accesses
+        submit_put_off_readers_of([storage for storage in used if used[storage] != READ])
         if self._serial:
             return await serial.in_turn(functools.partial(self._submit, task))  # type: ignore[no-any-return]
         if not self._queue.has_room():
@@ -186,9 +194,11 @@ class Device:
     def __exit__(
         self, kind: Any, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if isinstance(error, KeyboardInterrupt) and not self._queue.inherited:
+        if error is None or self._queue.inherited:
+            self.close()
+        elif isinstance(error, KeyboardInterrupt):
             lifecycle.abandon([self._queue])
-        else:
+        elif not isinstance(error, Exception) or lifecycle.finish_unless_stuck([self._queue]):
             self.close()
 
     def __repr__(self) -> str:
@@ -252,8 +262,10 @@ class Device:
             return task
         if holders:
             release_for(task.accesses)
-        if thread.recorder is not None and thread.recorder.takes(self, task):
-            return task
+        if thread.recorder is not None:
+            release_if_aliased(thread.recorder, task.accesses)
+            if thread.recorder.takes(self, task):
+                return task
         if self._serial:
             return self._run_serially(task)
         if wait_for_room and not queue.has_room():
@@ -261,12 +273,14 @@ class Device:
             waiting.wait_for_room(queue)
         self._stamp(task, graph)
         queue.check_usable()
-        if not submit(task):
-            return task
+        is_ready: bool = submit(task)
         if self._launcher is None:
-            make_ready(task)
-        else:
+            if is_ready:
+                make_ready(task)
+        elif is_ready:
             self._launcher.offer(task)
+        else:
+            self._launcher.claims.add(task)
         return task
 
     def _stamp(self, task: Task, graph: Any) -> int:
@@ -337,11 +351,18 @@ def _declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
         storage = blob.storage
         if storage.queue is not task.queue:
             storage.queue.check_usable()
-        if storage.before_write is not None and mode != READ:
+        if (storage.before_write is not None or storage.aliases is not None) and mode != READ:
             submit_put_off_readers(storage)
-        declare(task, storage, mode)
+        # The rest of the Blob must keep its content, and its failure mark.
+        is_part: bool = mode is OVERWRITE and target is not blob and not _is_all_of(target, storage)
+        declare(task, storage, WRITE if is_part else mode)
         task.owners.append(blob.lease)  # type: ignore[union-attr]
     return 0
+
+
+def _is_all_of(tensor: Any, storage: Storage) -> bool:
+    layout = tensor._layout
+    return bool(layout.dense and layout.nbytes == storage.nbytes)
 
 
 def _name_of(fn: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from ..scheduler.task import Resource
+from ..scheduler.terms import READ
 from ..scheduler.threads import this_thread
 
 if TYPE_CHECKING:
@@ -25,4 +26,14 @@ def release_for(accesses: Mapping[Resource, int]) -> None:
         for recorder in recorders:
             if recorder.thread is not thread and recorder.conflicts(accesses):
                 recorder.assumptions.forbid("shares its Tensors with another thread")
+                recorder.release()
+
+
+def release_if_aliased(recorder: Recorder, accesses: Mapping[Resource, int]) -> None:
+    """A recording orders its tasks by their Blobs alone, so two that overlap must not change."""
+    for used, mode in accesses.items():
+        for alias in used.overlapping() if used.aliases else ():
+            other = accesses.get(alias, recorder.accesses.get(alias))
+            if other is not None and (mode != READ or other != READ) and recorder.taking:
+                recorder.assumptions.forbid("changes memory that was taken in twice")
                 recorder.release()

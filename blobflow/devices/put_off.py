@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from ..scheduler.threads import this_thread
 from .storage import Storage
 
@@ -9,6 +11,9 @@ from .storage import Storage
 def submit_put_off_readers(storage: Storage) -> None:
     """Work that was put off must read what the Blob held when it was asked for."""
     references, storage.before_write = storage.before_write, None
+    if storage.aliases is not None:
+        for alias in cast("list[Storage]", storage.overlapping()):
+            references, alias.before_write = (references or []) + (alias.before_write or []), None
     for reference in references or ():
         if (work := reference()) is not None:
             work.submit()
@@ -17,7 +22,7 @@ def submit_put_off_readers(storage: Storage) -> None:
 def submit_put_off_readers_of(storages: list[Storage]) -> None:
     storage: Storage
     for storage in storages:
-        if storage.before_write is not None:
+        if storage.before_write is not None or storage.aliases is not None:
             submit_put_off_readers(storage)
 
 

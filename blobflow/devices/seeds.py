@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +47,17 @@ def restart(seed: int) -> None:
     for reference in _followers.keyrefs():
         if (device := reference()) is not None:
             seed_device(device, None)
+
+
+@contextmanager
+def as_in_a_new_process() -> Iterator[None]:
+    """The devices and Loaders made in this block get the same seeds each time."""
+    global _seed, _stream
+    outer, _seed, _stream = (_seed, _stream), 0, SeedStream(0)
+    try:
+        yield
+    finally:
+        _seed, _stream = outer
 
 
 def seed_stream() -> SeedStream:

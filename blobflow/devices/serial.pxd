@@ -13,3 +13,4 @@ cpdef int run_on_host(Task task, DeviceLane lane) except -1
 cpdef int run_on_stream(Task task, Launcher launcher) except -1
 cdef int _admit(Task task) except -1
 cdef Task _blocker(Task task)
+cdef Task _conflict(Resource resource, bint writes)

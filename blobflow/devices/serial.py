@@ -89,11 +89,20 @@ def _blocker(task: Task) -> Task | None:
             return _launched[-1]
         _launched.pop()
     for resource, mode in task.accesses.items():
-        if resource.writer is not None:
-            return resource.writer
-        if mode != READ and resource.readers:
-            return next(iter(resource.readers))
+        if (earlier := _conflict(resource, mode != READ)) is not None:
+            return earlier
+        if resource.aliases is not None:
+            for reference in resource.aliases:
+                alias = reference()
+                if alias is not None and (earlier := _conflict(alias, mode != READ)) is not None:
+                    return earlier
     return None
+
+
+def _conflict(resource: Resource, writes: bool) -> Task | None:
+    if resource.writer is None and writes and resource.readers:
+        return next(iter(resource.readers))
+    return resource.writer
 
 
 def _reset_after_fork() -> None:

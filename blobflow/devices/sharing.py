@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..scheduler import waiting
+from .bfloat import load_bfloat16
 from .blob import Blob, new_blob
 from .device import Device
-from .memory import Block, Geometry, host_array
+from .memory import Block, Geometry, address_of, host_array
+from .overlaps import shared_memory
 from .put_off import submit_put_off_readers
 from .storage import new_storage
 
@@ -24,18 +26,25 @@ def hand_out(blob: Blob, geometry: Geometry) -> Any:
     submit_put_off_readers(storage)
     if storage.block is None:
         blob.device.exec(lambda ctx: ctx.read(blob), [blob], name="allocate")
-    for task in storage.pending_tasks():
-        waiting.wait_until_done(task, None)
+    for used in (storage, *storage.overlapping()):
+        for task in used.pending_tasks():
+            waiting.wait_until_done(task, None)
     blob.wait()
-    storage.shared = storage.written = True
     assert storage.block is not None
+    if not storage.shared and storage.nbytes:
+        start = address_of(storage.array())
+        shared_memory.add(blob, start, start + storage.nbytes)
+    storage.shared = storage.written = True
     if storage.block.pool is not None:
         storage.block.pool.give_away(storage.block)
     return storage.block.make_array(storage.block.memory, geometry, True)
 
 
 def take_in(device: Device, exporter: Any) -> tuple[Blob, Any, int]:
-    """A Blob that spans a DLPack array; the array; and the elements before its first one."""
+    """A Blob that spans a DLPack array; the array; and the elements before its first one.
+
+    If the exporter is `narrow`, it has passed bfloat16 as uint16.
+    """
     device._check_may_submit()
     if device._launcher is None:
         array = np.from_dlpack(exporter)
@@ -48,22 +57,40 @@ def take_in(device: Device, exporter: Any) -> tuple[Blob, Any, int]:
     reaches = [step * (size - 1) for size, step in zip(array.shape, array.strides, strict=True)]
     start = address + sum(reach for reach in reaches if reach < 0)
     stop = address + sum(reach for reach in reaches if reach > 0) + array.itemsize
+    dtype = load_bfloat16() if exporter.narrow else array.dtype
     if array.size == 0:
-        return device.blob(0, array.dtype), array, 0
-    if arrival is None:
-        memory, make_array = np.asarray(_HostBytes(array, start, stop - start)), host_array
-    else:
-        start -= start % ALIGNMENT
-        memory, make_array = driver.borrow(array, start, stop - start), driver.make_array
-
-    shape = ((stop - start) // array.itemsize,)
-    storage = new_storage(shape, array.dtype, None, device._queue, device._space, None)
-    storage.block = Block(memory, stop - start, make_array)
-    storage.shared = storage.written = True
-    blob = new_blob(device, storage)
+        return device.blob(0, dtype), array, 0
+    base = start if arrival is None else start - start % ALIGNMENT
+    with shared_memory.lock:
+        known = shared_memory.blobs_over(start, stop)
+        fits = (each for each in known if each.device is device and each.dtype == dtype)
+        blob = next((each for each in fits if each.nbytes == stop - base), None)
+        if blob is None:
+            blob = _blob_over(device, array, dtype, base, stop - base)
+            shared_memory.add(blob, start, stop)
     if arrival is not None:
-        device.exec(lambda ctx: ctx.stream.wait_event(arrival), writes=[blob], name="take in")
-    return blob, array, (address - start) // array.itemsize
+        _wait_for_producer(blob, arrival)
+    return blob, array, (address - base) // array.itemsize
+
+
+def _blob_over(device: Device, owner: Any, dtype: Any, address: int, nbytes: int) -> Blob:
+    if device._launcher is None:
+        memory, make_array = np.asarray(_HostBytes(owner, address, nbytes)), host_array
+    else:
+        driver: Any = device._launcher.driver
+        memory, make_array = driver.borrow(owner, address, nbytes), driver.make_array
+    shape = (nbytes // dtype.itemsize,)
+    storage = new_storage(shape, dtype, None, device._queue, device._space, None)
+    storage.block = Block(memory, nbytes, make_array)
+    storage.shared = storage.written = True
+    return new_blob(device, storage)
+
+
+def _wait_for_producer(blob: Blob, arrival: Any) -> None:
+    """Later tasks follow this one as they do a writer, but to autograd it changes nothing."""
+    blob.device.exec(lambda ctx: ctx.stream.wait_event(arrival), writes=[blob], name="take in")
+    for used in (blob.storage, *blob.storage.overlapping()):
+        used.version -= 1
 
 
 class _HostBytes:

@@ -85,7 +85,7 @@ def read_on_host(blob: Blob) -> NDArray[Any]:
     task.owners = [blob.lease]
     engine.submit_immediate(task)
     waiting.wait_until_done(task, None)
-    blob._raise(task.failure)
+    blob._raise([], task.failure)
     array: NDArray[Any] = task.result()
     return array
 

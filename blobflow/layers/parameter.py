@@ -34,8 +34,6 @@ class Parameter(Tensor):
 
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
         source = data if isinstance(data, Tensor) else creation.tensor(data)
-        if not raw.fills_blob(source):
-            source = source.detach().clone()
         self._start(source._blob, source._layout)
         self._blob.storage.is_weight = True
         self.requires_grad_(requires_grad)

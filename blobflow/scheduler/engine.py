@@ -206,6 +206,9 @@ def _mark(task: Task) -> int:
     for resource, mode in task.accesses.items():
         if mode != READ:
             resource.failure = failure
+            if failure is not None and resource.aliases is not None:
+                for alias in resource.overlapping():
+                    alias.failure = failure
     if failure is not None:
         if task.cancelled:
             queue.cancelled += 1

@@ -25,6 +25,8 @@ def link(task: Task) -> int:
     for resource, mode in _linked(task).items():
         if resource.writer is not None:
             _depend(task, resource.writer)
+        if resource.aliases is not None:
+            _follow_aliases(task, resource, mode != READ)
         if mode == READ:
             resource.readers[task] = None
         else:
@@ -54,6 +56,24 @@ def unlink(task: Task) -> int:
         if resource.users == 0:
             payer = resource.payer
             payer.pending_bytes -= payer.charge_for(resource)
+    return 0
+
+
+def _follow_aliases(task: Task, resource: Resource, writes: bool) -> int:
+    """The task is not entered in them: their later tasks look at `resource` in turn."""
+    alias: Resource | None
+    reader: Task
+    for reference in resource.aliases:  # type: ignore[union-attr]
+        alias = reference()
+        if alias is None:
+            continue
+        if alias.writer is not None and alias.writer is not task:
+            _depend(task, alias.writer)
+        if writes:
+            alias.version += 1
+            for reader in alias.readers:
+                if reader is not task:
+                    _depend(task, reader)
     return 0
 
 

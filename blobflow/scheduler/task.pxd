@@ -17,6 +17,8 @@ cdef class Resource:
     cdef public long long version
     cdef readonly Py_ssize_t users
     cdef object payer
+    cdef readonly list aliases
+    cdef object __weakref__
 
 
 @cython.final

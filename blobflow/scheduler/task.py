@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Generator
 from types import CodeType
 from typing import Any
@@ -27,6 +28,23 @@ class Resource:
         self.version: int = 0  # writers submitted so far
         self.users: int = 0
         self.payer: Any = None  # the queue that `weight` is charged to
+        # The resources that overlap this one, if any: a use of one is a use of the others.
+        self.aliases: list[weakref.ref[Resource]] | None = None
+
+    def overlap(self, other: Resource) -> None:
+        """Order the later tasks of each against all tasks of the other."""
+        self._add_alias(other)
+        other._add_alias(self)
+
+    def _add_alias(self, other: Resource) -> None:
+        aliases = self.aliases or []
+        if len(aliases) & (len(aliases) - 1) == 0:  # whenever it has doubled
+            aliases = [reference for reference in aliases if reference() is not None]
+        aliases.append(weakref.ref(other))
+        self.aliases = aliases
+
+    def overlapping(self) -> list[Resource]:
+        return [alias for reference in self.aliases or () if (alias := reference()) is not None]
 
     def pending_tasks(self) -> list[Task]:
         """Once these have completed, so have all its other users."""

@@ -67,5 +67,5 @@ def _check_repeatable(program: Program, expected: Run) -> None:
         raise UsageError(
             f"two serial runs of the program differ, so schedules cannot be compared: {difference}."
             " Make its state anew inside the program, and seed its random numbers there "
-            f"(bf.manual_seed for layers).{caveat}"
+            f"(bf.manual_seed).{caveat}"
         ) from again.error

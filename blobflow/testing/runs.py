@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from ..devices import seeds
 from ..devices.device import Device
 from ..scheduler.errors import TaskError
 from ..scheduler.origins import locate
@@ -62,11 +63,12 @@ class Run:
 
 def run(program: Program, schedule: Schedule) -> Run:
     results, error = None, None
-    device = Steered(schedule)
-    try:
-        results = _results(program, device)
-    except Exception as raised:
-        error = raised
+    with seeds.as_in_a_new_process():
+        device = Steered(schedule)
+        try:
+            results = _results(program, device)
+        except Exception as raised:
+            error = raised
     driver, concurrent = device.driver, len(device.submitters) > 1
     return Run(
         results, error, device.tasks, driver.moments, driver.order, device.suspects, concurrent

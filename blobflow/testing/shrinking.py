@@ -84,8 +84,8 @@ def _shortest_delay(expected: Run, late: int, differs: _Probe) -> str:
     where = f"submits {last.label(passed)}" if submitted else "ends"
     return (
         f"{last.label(late)}\n    runs only when the program {where}.\n"
-        "  It shares state with the program's own code before that point, such as a loop variable. "
-        "Bind the value with functools.partial, or wait for the task."
+        "  It shares state with the program's own code before that point, such as a list. "
+        "Give the task a copy, or wait for the task."
     )
 
 

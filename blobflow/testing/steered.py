@@ -16,6 +16,7 @@ from typing import Any
 from ..devices.context import DeviceLane
 from ..devices.streams.device import StreamDevice
 from ..devices.streams.simulated import Simulated, SimulatedDriver
+from ..scheduler.binding.checks import call_bound
 from ..scheduler.queue import Queue
 from ..scheduler.task import Task
 from ..scheduler.terms import READ
@@ -165,7 +166,7 @@ class Steered(Simulated):
         self.suspects: list[int] = []  # the tasks that run the user's own code
         self.submitters: set[object] = set()  # threads and coroutines
         self._submitting = threading.RLock()
-        StreamDevice.__init__(self, "sim", self.driver, 4, 0, sys.maxsize, 2**60, False)
+        StreamDevice.__init__(self, "sim", self.driver, 4, None, sys.maxsize, 2**60, False)
         self.driver.queue = self._queue
 
     def _submit(self, task: Task, wait_for_room: bool = True, graph: Any = None) -> Task:
@@ -214,5 +215,5 @@ def _submitter() -> object:
 
 def _runs_user_code(fn: Any) -> bool:
     while isinstance(fn, functools.partial):
-        fn = fn.func
+        fn = fn.args[1] if fn.func is call_bound else fn.func
     return not str(getattr(fn, "__module__", "")).startswith("blobflow.")

@@ -138,3 +138,22 @@ def test_spare_arrays_are_apart_from_the_workspace(dev):
         return found
 
     assert dev.exec(use_both).result() == [((2, 3), 6), ((50, 4), 200), ((0, 2), 0), ((2, 3), 6)]
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_overwriting_a_part_keeps_the_rest_and_its_mark(kind, make_device, check):
+    device = make_device(kind, check=check)
+
+    def overwrite(part):
+        return device.exec(lambda ctx: ctx.write(part).fill(1), overwrites=[part])
+
+    for pick, ones in (lambda x: x[:2], 2), (lambda x: x[::2], 3), (lambda x: x[:1].expand(6), 1):
+        x = bf.zeros(6, device=device)
+        overwrite(pick(x))
+        assert sorted(x.tolist()) == [0] * (6 - ones) + [1] * ones
+    device.exec(lambda ctx: 1 / 0, writes=[x])
+    overwrite(x[:2])
+    with pytest.raises(bf.TaskError, match="division"):
+        x[2:].numpy()
+    overwrite(x.view(2, 3).T)
+    assert x.tolist() == [1] * 6

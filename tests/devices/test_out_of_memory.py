@@ -1,5 +1,6 @@
 """Running out of memory fails one task, and only after the device has made what room it can."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -123,3 +124,64 @@ def test_workspaces_are_released_before_a_blob_is_refused(kind, make_device):
     with pytest.raises(bf.TaskError, match="no memory"):
         fill(device.blob(TOO_MUCH, "uint8"), 1).wait(TIMEOUT)
     assert all(lane.workspace is None for lane in device._lanes)
+
+
+def double(source, target, ctx):
+    ctx.xp.multiply(ctx.read(source), 2, out=ctx.write(target))
+
+
+@pytest.mark.parametrize("schedule", range(3))
+@pytest.mark.parametrize("stages", [1, 2])
+def test_tiles_that_fit_one_at_a_time_stream_through(make_device, stages, schedule):
+    devices = [make_device("sim", memory=2 * MB, schedule=schedule) for _ in range(stages)]
+    host = make_device("cpu")
+    tiles = [host.upload(np.full(MB // 8, index)) for index in range(12)]
+    with held(tiles[0], tiles[5]):
+        for tile in tiles:
+            result = tile
+            for device in devices:
+                source = result.to(device)
+                result = device.blob(tile.shape, tile.dtype)
+                device.exec(partial(double, source, result), [source], overwrites=[result])
+                del source
+            tile.copy_from(result)
+            del result
+    assert [tile.numpy()[-1] for tile in tiles] == [index * 2**stages for index in range(12)]
+
+
+@on_streams
+def test_a_later_task_goes_first_only_with_memory_to_spare(kind, make_device, monkeypatch):
+    device, latch = make_device(kind), counter(make_device("cpu"))
+    pool = device._launcher.pool
+    monkeypatch.setattr(device._driver, "spare_bytes", lambda: 6 * MB - pool.reserved)
+    with held(latch):
+        first = device.exec(nothing, [latch], [device.blob(4 * MB, "uint8")])
+        device.exec(nothing, writes=[device.blob(MB, "uint8")]).wait(TIMEOUT)
+        large = device.exec(nothing, writes=[device.blob(4 * MB, "uint8")])
+        assert [each.waits_for for each in device.pending() if each.task is large] == [(first,)]
+    device.sync(TIMEOUT)
+    assert device._launcher.claims.total == 0
+
+
+def test_what_does_not_fit_even_in_turn_fails_and_the_rest_goes_on(make_device):
+    device, latch = make_device("sim", memory=6 * MB), counter(make_device("cpu"))
+    kept = device.blob(4 * MB, "uint8")
+    with held(latch):
+        device.exec(nothing, [latch], [kept])
+        second = fill(device.blob(4 * MB, "uint8"), 1)
+        with pytest.raises(bf.TaskError, match="no memory"):
+            fill(device.blob(7 * MB, "uint8"), 1).wait(TIMEOUT)
+    check_fails_for_memory_and_spares_the_device(device, second)
+    assert not kept.numpy().any()
+    assert device._launcher.claims.total == 0
+
+
+def test_a_blob_waits_for_memory_that_a_task_of_another_device_holds(make_device):
+    device, host = make_device("sim", memory=6 * MB), make_device("cpu")
+    old, latch = device.blob(4 * MB, "uint8"), counter(host)
+    device.exec(nothing, writes=[old]).wait()
+    with held(latch):
+        host.exec(nothing, [old, latch])
+        del old
+        task = fill(device.blob(4 * MB, "uint8"), 1)
+    task.wait(TIMEOUT)

@@ -80,3 +80,10 @@ def test_a_bad_seed_changes_nothing(dev, seed):
     with pytest.raises((TypeError, ValueError), match="seed"):
         bf.manual_seed(seed)
     assert [first, draw(dev)] == expected
+
+
+def test_each_run_of_explore_starts_from_the_same_seeds():
+    def program(device):
+        return seeds.new_seed(), draw(device), draw_after(5, device)
+
+    assert bf.testing.explore(program, 2)[2] == draw_after(5, bf.Simulated())

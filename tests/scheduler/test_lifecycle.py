@@ -94,6 +94,7 @@ def test_the_failure_of_a_dropped_device_is_printed_at_exit(kind):
         gc.collect()
         """,
         kind,
+        status=1,
     )
     assert process.stderr.count("'orphan'") == 1
 
@@ -115,6 +116,7 @@ def test_at_exit_pending_work_finishes_and_unseen_failures_are_printed(kind):
             pass
         """,
         kind,
+        status=1,
     )
     assert process.stdout.split() == [str(index) for index in range(500)]
     assert "'unseen'" in process.stderr
@@ -153,7 +155,8 @@ def test_a_forked_child_gets_an_error_and_the_parent_is_unharmed(kind):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
 def test_a_forked_child_inherits_no_locks_work_or_failures():
-    process = run_script("""
+    process = run_script(
+        """
         device, gate = bf.Simulated(), Gate()
         device.exec(explode, name="of the parent")
         wait_until(lambda: device.stats()["pending"] == 0)
@@ -174,6 +177,8 @@ def test_a_forked_child_inherits_no_locks_work_or_failures():
         status = os.waitpid(child, 0)[1]
         gate.open()
         assert status == 0
-    """)
+    """,
+        status=1,
+    )
     assert process.stdout.split() == ["works"]
     assert process.stderr.count("'of the parent'") == 1

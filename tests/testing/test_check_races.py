@@ -38,10 +38,10 @@ def whole(fresh):
 
 
 def test_a_report_names_both_tasks_their_lines_the_blobs_and_the_bytes():
-    memory = np.zeros(8, np.int64)
-    low, high = bf.from_dlpack(memory[:6]), bf.from_dlpack(memory[4:])
-    low.blob.name, high.blob.name = "low", "high"
-    dev = low.device
+    dev = bf.device("cpu")
+    whole = dev.blob(8, "int64")
+    low, high = alias(whole, 0, 6, "low"), alias(whole, 4, 8, "high")
+    memory = whole.storage.array()
 
     with pytest.raises(bf.RaceError) as caught, check_races(), held(low, high):
         first = next_line()

@@ -81,7 +81,8 @@ def test_the_pair_is_found_inside_chains_and_across_a_wait(seed):
 
 def test_a_race_with_the_program_itself():
     def program(dev):
-        return [dev.exec(lambda ctx: n, name="late") for n in range(2)]  # noqa: B023
+        box = [0]
+        return [dev.exec(lambda ctx: box[0], name="late") for box[0] in range(2)]
 
     assert re.search(r"task 'late' \(submission 1.*\n.*when the program", race_in(program))
 

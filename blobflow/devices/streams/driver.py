@@ -12,7 +12,7 @@ class Driver(Protocol):
     xp: Any
     # Drivers with the same domain can wait for each other's events and copy between them.
     domain: object
-    total_memory: int
+    total_memory: int  # 0 if it has no limit
     # Whether streams advance by themselves, so that a waiter may as well poll them.
     free_running: bool
 
@@ -42,6 +42,9 @@ class Driver(Protocol):
 
     def make_room(self) -> None:
         """Memory is short: finish all streams, and free whatever the driver has cached."""
+
+    def spare_bytes(self) -> int:
+        """How much `allocate` could get now, and still leave tasks room for their temporaries."""
 
     def cached_bytes(self) -> int:
         """The memory that it holds for workspaces and the temporaries of tasks."""

@@ -8,6 +8,7 @@ from ...scheduler.threads cimport ThreadState, this_thread
 from ..context cimport DeviceLane, open_context
 from ..memory cimport Block, Pool
 from ..storage cimport Storage
+from .claims cimport Claims
 
 cdef list observers
 cdef int READ, OVERWRITE, COMPLETED, COLLECTION_PERIOD
@@ -17,6 +18,7 @@ cdef class Launcher:
     cdef Queue queue
     cdef public object driver
     cdef readonly Pool pool
+    cdef readonly Claims claims
     cdef readonly list compute, lanes
     cdef dict by_role
     cdef readonly object lock
@@ -29,7 +31,10 @@ cdef class Launcher:
     cdef int _follow(self, DeviceLane lane, Task task) except -1
     @cython.locals(mode=int)
     cdef list _bind_memory(self, Task task, DeviceLane lane)
-    cdef bint _wait_for_memory(self, Task task, list tenants) except -1
+    cdef Block _allocate_or_wait(self, Task task, Storage storage, DeviceLane lane, list tenants)
+    cdef bint _is_too_large(self, Task task) except -1
+    cdef int _postpone(self, Task task, Task earlier, list tenants) except -1
+    cdef Task _last_holder(self, Task task)
     cdef bint _holds_memory(self, Task task) except -1
     cpdef Block allocate(self, long long nbytes, DeviceLane lane)
     @cython.locals(low=Py_ssize_t, high=Py_ssize_t, middle=Py_ssize_t)

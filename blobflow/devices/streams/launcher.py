@@ -6,6 +6,7 @@ import contextlib
 import threading
 from typing import Any
 
+from ...scheduler import pending
 from ...scheduler.engine import complete, fail, launched, make_ready, perform
 from ...scheduler.failures import Failure
 from ...scheduler.lanes import choose
@@ -18,6 +19,7 @@ from ..blas_threads import blas_threads
 from ..context import DeviceLane, open_context
 from ..memory import Block, Pool
 from ..storage import Storage
+from .claims import Claims
 from .driver import Driver
 
 COPY_ROLES = ("upload", "download")
@@ -33,6 +35,7 @@ class Launcher:
         self.queue = queue
         self.driver = driver  # a race checker puts itself in between, so look it up for each call
         self.pool = pool
+        self.claims = Claims(pool, driver)
         names = [*[f"compute {index}" for index in range(streams)], *COPY_ROLES]
         self.lanes = [DeviceLane(name, driver.xp, pool, driver.new_stream()) for name in names]
         self.compute: list[Any] = self.lanes[:streams]
@@ -44,6 +47,7 @@ class Launcher:
     def offer(self, task: Task) -> int:
         """Launch a ready task on this thread, unless others are ahead of it."""
         if self.queue.ready or not self.lock.acquire(False):
+            self.claims.add(task)
             return make_ready(task)
         thread: ThreadState = this_thread()
         thread.shield()
@@ -149,12 +153,17 @@ class Launcher:
         fail(task, self.queue.fatal)
         if not task.started:
             perform(task, None)
+        self.claims.settle(task)
         launched(task)
         return complete(task, None)
 
     def _enqueue(self, task: Task) -> int:
+        claimant: Task | None
         if observers:
             observers[0].launching(self, task)
+        claimant = self.claims.yielded_to(task)
+        if claimant is not None and not self._is_too_large(task):
+            return self._postpone(task, claimant, [])  # which only this thread could launch now
         chosen: Any = self.by_role[task.role] if task.role else choose(self.compute, task)
         lane: DeviceLane = chosen
         # Newest first: waiting for it often implies the older ones.
@@ -174,6 +183,7 @@ class Launcher:
         task.event = lane.spare_events.pop() if lane.spare_events else self.driver.new_event()
         self.driver.record(task.event, lane.stream)
         lane.append(task)
+        self.claims.settle(task)
         return launched(task)
 
     def _follow(self, lane: DeviceLane, task: Task) -> int:
@@ -195,35 +205,68 @@ class Launcher:
                 if storage.birth.stage == COMPLETED:
                     storage.birth = None
             elif storage.block is None:
-                try:
-                    storage.block = self.allocate(storage.nbytes, lane)
-                except MemoryError as error:
-                    if not self._wait_for_memory(task, tenants):
-                        what = f"failed: there is no memory for {storage.label()}"
-                        fail(task, Failure(task, what, error.with_traceback(None)))
+                storage.block = self._allocate_or_wait(task, storage, lane, tenants)
+                if storage.block is None:
                     break
                 tenants.append((storage.block, storage.nbytes, mode != OVERWRITE))
                 if mode == READ:
                     storage.birth = task
         return tenants
 
-    def _wait_for_memory(self, task: Task, tenants: list[Any]) -> bool:
-        """Put `task` behind an earlier one that holds memory, which that may free. Atomic."""
+    def _allocate_or_wait(
+        self, task: Task, storage: Storage, lane: DeviceLane, tenants: list[Any]
+    ) -> Block | None:
+        """Without a block, `task` has failed, or waits for an earlier one that may free some."""
+        is_last_try = False
+        while True:
+            try:
+                return self.allocate(storage.nbytes, lane)
+            except MemoryError as error:
+                if is_last_try:
+                    what = f"failed: there is no memory for {storage.label()}"
+                    fail(task, Failure(task, what, error.with_traceback(None)))
+                    return None
+            holder: Task | None = None if self._is_too_large(task) else self._last_holder(task)
+            if holder is not None and holder.stage != COMPLETED:
+                self._postpone(task, holder, tenants)
+                return None
+            is_last_try = holder is None  # the last one may have completed since the attempt
+
+    def _is_too_large(self, task: Task) -> bool:
+        """Whether it could not fit on an empty device, and so has nothing to wait for."""
         storage: Storage
-        holder: Task | None = task.older
-        while holder is not None and not self._holds_memory(holder):
-            holder = holder.older
-        if holder is None:
-            return False
+        needed = 0
+        for storage in task.accesses:  # type: ignore[assignment]
+            if storage.pool is self.pool:
+                needed += storage.nbytes
+        return bool(0 < self.driver.total_memory < needed)
+
+    def _postpone(self, task: Task, earlier: Task, tenants: list[Any]) -> int:
+        """Take back what `task` has got so far, and launch it after `earlier` completes. Atomic."""
+        storage: Storage
+        queue: Queue = earlier.queue
         for storage in task.accesses:  # type: ignore[assignment]
             for block, _, _ in tenants:
                 if storage.block is block:  # not prepared yet, and idle since `make_room`
                     storage.block = storage.birth = None
                     self.pool.give_back(block, None)  # type: ignore[arg-type]
-        holder.successors.append(task)
+        earlier.successors.append(task)
         task.unmet += 1
-        self.queue.add_demand(1)
-        return True
+        self.claims.add(task)
+        return queue.add_demand(1)
+
+    def _last_holder(self, task: Task) -> Task | None:
+        """The newest earlier task, of any device, that keeps memory of this one in use."""
+        queue: Queue
+        holder: Task | None
+        found: Task | None = None
+        for queue in [each for each in list(pending.queues) if not each.inherited]:
+            holder = task.older if queue is self.queue else queue.newest
+            while holder is not None and (holder.id > task.id or not self._holds_memory(holder)):
+                holder = holder.older
+            if holder is not None and (found is None or holder.id > found.id):
+                found = holder
+        return found
 
     def _holds_memory(self, task: Task) -> bool:
         storage: Storage

@@ -7,14 +7,16 @@ import functools
 import types
 from collections.abc import Container, Iterator
 
+from ...devices.assumptions import current_assumptions
 from ...devices.blob import Blob
 from ...devices.replay.recorder import Step
 from ...devices.storage import Region, Storage
+from ...scheduler.binding.checks import call_bound
 from ...scheduler.origins import locate
 from ..core.tensor import Tensor
 from . import trust
 from .arguments import memory_of
-from .bytecode import Chain, Item, assigned_outside, nested_code, uses_by_offset
+from .bytecode import Item, assigned_outside, nested_code
 from .guards import ABSENT, Kind, read
 from .reads import Reads, Use, add
 from .snapshot import CELL_CONTENT
@@ -28,23 +30,18 @@ class CannotRepeat(Exception):
 
 def note_variables(step: Step, reads: Reads) -> None:
     """A task is bound to its function's variables as it is submitted, and looks into them later."""
-    use = Use(False, step.origin)
-    for function in _functions(step.fn):
-        shared = assigned_outside(function.__code__)
-        cells = reads.ran(function.__code__)
-        for name in {*function.__code__.co_freevars} - shared:
-            add(cells, name, use)
-        reads.namespaces[id(function.__globals__)] = function.__globals__
-        for name in _globals_of(function.__code__) - shared:
-            reads.note(function.__globals__, Item(name), use)
-
-
-@functools.lru_cache(maxsize=4096)
-def _globals_of(code: types.CodeType) -> set[str]:
-    uses = (
-        use for inner in nested_code(code) for at in uses_by_offset(inner).values() for use in at
-    )
-    return {use.name for use in uses if isinstance(use, Chain) and use.scope == "global"}
+    if not (isinstance(step.fn, functools.partial) and step.fn.func is call_bound):
+        return
+    binding, use = step.fn.args[0], Use(False, step.origin)
+    for code, namespace, cells, names in binding.sources:
+        uses = reads.ran(code)
+        for name in cells:
+            add(uses, name, use)
+        reads.namespaces[id(namespace)] = namespace
+        for name in names:
+            reads.note(namespace, Item(name), use)
+    if (assumptions := current_assumptions()) is not None:
+        assumptions.require(binding.holds, f"which variables of {step.name!r} other tasks assign")
 
 
 def held_storages(step: Step, existing: Container[int]) -> set[Storage]:
@@ -66,6 +63,8 @@ def held_storages(step: Step, existing: Container[int]) -> set[Storage]:
             found.add(item.storage)
         elif isinstance(item, tuple):
             pending += item
+        elif isinstance(item, functools.partial) and item.func is call_bound:
+            pending += item.args[1:]
         elif isinstance(item, functools.partial):
             pending += item.func, *item.args, *item.keywords.values()
         elif isinstance(item, types.MethodType):
@@ -129,7 +128,10 @@ def _may_store(code: types.CodeType, name: str, assigns: bool) -> bool:
 
 def _functions(fn: object) -> Iterator[types.FunctionType]:
     while isinstance(fn, (functools.partial, types.MethodType)):
-        fn = fn.func if isinstance(fn, functools.partial) else fn.__func__
+        if isinstance(fn, functools.partial):
+            fn = fn.args[1] if fn.func is call_bound else fn.func
+        else:
+            fn = fn.__func__
     if isinstance(fn, types.FunctionType):
         yield fn
 

@@ -7,13 +7,14 @@ the array over again, or synchronize, before one side touches what the other has
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
 
 from ...devices import sharing
 from ...devices.assumptions import forbid_replay
-from ...devices.bfloat import is_bfloat16, load_bfloat16
+from ...devices.bfloat import is_bfloat16
 from ...devices.cpu import CPU
 from ...devices.cuda.device import CUDA
 from ...devices.device import Device
@@ -51,6 +52,10 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
             raise BufferError(f"the memory of {x.device} cannot reach the host without a copy")
         array = x.numpy()
     else:
+        if min(x._layout.strides, default=0) < 0 and not _takes_negative_strides(max_version):
+            if copy is False:
+                raise BufferError("negative strides can be handed over only in a copy")
+            copy = True
         if copy:
             x = raw.copy_into(raw.new_like(x), x)
         array = sharing.hand_out(x._blob, x._layout.geometry)
@@ -62,6 +67,15 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
     if narrow:
         _type_code(capsule).value = _BFLOAT
     return capsule
+
+
+def _takes_negative_strides(max_version: Any) -> bool:
+    """PyTorch aborts the process on them. DLPack cannot ask, and a bare capsule may go anywhere."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("blobflow."):
+        frame = frame.f_back
+    caller = "" if frame is None else frame.f_globals.get("__name__", "")
+    return max_version is not None and caller.partition(".")[0] != "torch"
 
 
 def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
@@ -80,9 +94,8 @@ def from_dlpack(source: Any, device: Device | str | None = None) -> Tensor:
     home = f"cuda:{index}" if kind == _ON_CUDA else "cpu"
     target = resolve(home if device is None else device)
     owner = target if target.name == home else resolve(home)
-    exporter = _Exporter(source)
-    blob, array, offset = sharing.take_in(owner, exporter)
-    dtype = load_bfloat16() if exporter.narrow else tensor_dtype(array.dtype)
+    blob, array, offset = sharing.take_in(owner, _Exporter(source))
+    dtype = tensor_dtype(blob.dtype)
     strides = tuple(stride // dtype.itemsize for stride in array.strides)
     return raw.over(blob, strided(array.shape, dtype, strides, offset)).to(target)
 

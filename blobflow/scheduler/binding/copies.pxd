@@ -1,0 +1,1 @@
+cdef object bind_by_copies(fn, bint recorded)

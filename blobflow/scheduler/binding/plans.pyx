@@ -1,0 +1,85 @@
+"""What binding needs to know of each code object, in the form that is quickest to use."""
+
+cimport cython
+
+from .usage import is_installed, is_own, usage_of
+
+cdef enum:
+    MOST_CACHED = 4096
+
+ABSENT = object()  # the value of a variable that is not defined
+cdef dict _plans = {}  # by the id of the code, which the plan keeps alive
+cdef Plan _last_plan = None
+
+
+@cython.final
+cdef class Plan:
+    def __init__(self, code):
+        self.code, self.is_own, self.is_installed = code, is_own(code), is_installed(code)
+        self.cells, self.parameters = code.co_freevars, code.co_varnames[:code.co_argcount]
+        self.methods, self.rewritten = {}, {}
+
+    cdef int analyse(self) except -1:
+        """Not before it is needed: most functions of packages are never looked into."""
+        usage = usage_of(self.code)
+        self.globals, self.handed_on = usage.globals, usage.handed_on
+        self.replaceable = usage.called - usage.handed_on
+        self.only_called = self.replaceable - usage.inspected
+        self.assigns = bool(usage.assigned_cells or usage.assigned_globals)
+        self.needs_module = usage.needs_module
+        self.usage = usage
+        return 0
+
+    cdef tuple methods_of(self, type kind):
+        """The program's own methods that this code may call on an object of that class."""
+        found = self.methods.get(kind)
+        if found is None:
+            if len(self.methods) >= MOST_CACHED:
+                self.methods.clear()
+            found = self.methods[kind] = _methods(kind, {"__call__", *self.usage.attributes})
+        return found
+
+
+cdef Plan plan_of(function):
+    global _last_plan
+    cdef Plan plan = _last_plan
+    code = <object>code_of(function)
+    if plan is None or plan.code is not code:
+        plan = _plans.get(<Py_ssize_t><PyObject*>code)
+        if plan is None:
+            if len(_plans) >= MOST_CACHED:
+                _plans.clear()
+            plan = _plans[<Py_ssize_t><PyObject*>code] = Plan(code)
+        _last_plan = plan
+    return plan
+
+
+cdef dict new_globals(function):
+    """For a copy of the function: what imports, warnings and logging look for in a frame."""
+    module = <object>globals_of(function)
+    return {
+        "__name__": module.get("__name__"),
+        "__package__": module.get("__package__"),
+        "__spec__": module.get("__spec__"),
+        "__builtins__": <object>builtins_of(function),
+        "__warningregistry__": module.setdefault("__warningregistry__", {}),
+    }
+
+
+cdef tuple _methods(type kind, set names):
+    cdef Plan plan
+    found, pending = [], list(names)
+    while pending:
+        method = or_absent(_PyType_Lookup(kind, pending.pop()))
+        if type(method) is staticmethod or type(method) is classmethod:
+            method = method.__func__
+        elif type(method) is property:
+            method = method.fget
+        if PyFunction_Check(method) and not plan_of(method).is_installed:
+            plan = plan_of(method)
+            if plan.usage is None:
+                plan.analyse()
+            found.append(method)
+            pending += plan.usage.attributes - names
+            names |= plan.usage.attributes
+    return tuple(found)

@@ -1,0 +1,1 @@
+cpdef object bind(fn, bint recorded)

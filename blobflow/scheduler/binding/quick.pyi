@@ -1,0 +1,5 @@
+from typing import TypeVar
+
+_Function = TypeVar("_Function")
+
+def bind(fn: _Function, recorded: bool) -> _Function: ...
