@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
-from ...ops.core.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout, packed
+from ...ops.core.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout, nominally_contiguous, packed
 from ...ops.core.tensor import Tensor
 from ...ops.dtypes import FLOATS, float32, float64, tensor_dtype
 
@@ -35,7 +35,7 @@ class Field(NamedTuple):
 
     def layout(self, count: int) -> Layout:
         order = CHANNELS_LAST if self.channels_last else None
-        return packed((count, *self.shape), self.dtype, order)
+        return nominally_contiguous(packed((count, *self.shape), self.dtype, order))
 
     def logical(self, memory: Array) -> Array:
         """A batch with its axes as the user knows them, from one with them in memory order."""
