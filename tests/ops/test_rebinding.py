@@ -81,12 +81,17 @@ def with_gaps(model, library):
         p.data = library.stack([p.data, p.data], -1)[..., 0]
 
 
+def made_contiguous(model, library):
+    for p in model.parameters():
+        p.data = p.data.contiguous()
+
+
 def tied(model, library):
     model[1].weight.data = model[0].weight.data
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, bf.capture], ids=["plain", "captured"])
-@pytest.mark.parametrize("change", [into_a_flat_vector, with_gaps, tied])
+@pytest.mark.parametrize("change", [into_a_flat_vector, with_gaps, made_contiguous, tied])
 def test_training_goes_on_as_in_pytorch(change, wrap, dev):
     torch = pytest.importorskip("torch")
     ours, theirs = (
@@ -107,8 +112,10 @@ def test_training_goes_on_as_in_pytorch(change, wrap, dev):
             if index == 4:
                 change(model, library)
             step()
+        return step
 
-    run(ours, ops, train, bf.tensor(IMAGES, dev), wrap)
+    step = run(ours, ops, train, bf.tensor(IMAGES, dev), wrap)
+    assert wrap is not bf.capture or step.stats()["replays"] > 2
     run(theirs, torch, torch.optim, torch.tensor(IMAGES), lambda step: step)
     for found, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
         np.testing.assert_allclose(found.numpy(), expected.detach(), atol=1e-5)

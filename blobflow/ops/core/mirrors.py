@@ -103,7 +103,8 @@ class Mirror(Blob):
         """The source is about to be written. See `later.watch`."""
         if not self._is_busy:
             self._keep_source()
-            submit_readers(self)
+            self._guard.lift()
+            submit_put_off_readers(self.storage)
             self._is_stale = True
             self.storage.version += 1  # for a backward pass that saved it
 
@@ -189,14 +190,6 @@ def origin_of(blob: Blob) -> Blob:
 def is_mirrored(storage: Storage) -> bool:
     """Whether a write to it would show in a mirror that does not hold its Blob."""
     return any(isinstance(watcher(), Mirror) for watcher in storage.before_write or ())
-
-
-def submit_readers(blob: Blob) -> None:
-    """Submit the put-off work that reads `blob`, although no task is about to write it."""
-    if isinstance(blob, Mirror):
-        mirror: Mirror = blob
-        mirror._guard.lift()
-    submit_put_off_readers(blob.storage)
 
 
 def reflect(

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...devices.blob import Blob
 from ...devices.replay.recorder import Recorder
 from ...scheduler.threads import this_thread
-from . import autograd, mirrors, raw
+from . import autograd, later, raw
 from .base import is_mirror, stamp_of
 from .layout import Layout
 from .mixed import NarrowCopy
@@ -46,7 +46,9 @@ def rebind(x: Tensor, values: Tensor) -> None:
     old, blob, layout = x._blob, values._blob, values._layout
     if blob is old and layout.geometry == x._layout.geometry:  # as in `x.data -= step`
         return
-    mirrors.submit_readers(old)  # they hold `x` itself
+    for watcher in list(old.storage.before_write or ()):
+        if isinstance(work := watcher(), later.Recipe):  # it may hold `x` itself
+            work.submit()
     autograd.source_of(x)  # a view's last look at its base
     recorder = this_thread().recorder
     if recorder is not None and old.storage.serial <= recorder.first_serial:
