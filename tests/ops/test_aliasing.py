@@ -299,6 +299,10 @@ def reads_an_older_view_after_the_update(conv, update):
     return lambda x: (update(x), flat + 0)[1]
 
 
+def returns_a_view_from_before_the_update(conv, update):
+    return lambda x: (conv.weight.data.view(-1), update(x))[0]
+
+
 def prunes_through_an_older_view(conv, update):
     flat = conv.weight.data.view(-1)
     return lambda x: (update(x), flat[8:12].zero_() + 0)[1]
@@ -311,6 +315,7 @@ def prunes_through_an_older_view(conv, update):
         (prunes_inside, 4),
         (reads_an_older_view, 4),
         (reads_an_older_view_after_the_update, 0),
+        (returns_a_view_from_before_the_update, 0),
         (prunes_through_an_older_view, 0),
     ],
 )

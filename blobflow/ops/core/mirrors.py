@@ -18,6 +18,7 @@ from typing import Any
 
 from ...devices.assumptions import outside_step
 from ...devices.blob import Blob
+from ...devices.held import holders
 from ...devices.put_off import submit_put_off_readers
 from ...devices.storage import Storage
 from ...scheduler.errors import UsageError
@@ -70,7 +71,7 @@ class Mirror(Blob):
                 source.catch_up()
             if self._is_older_than_step():
                 self._catch_up_in_step(source)
-            elif self._is_stale:
+            elif self._is_stale and not _has_held_tasks():
                 self._transfer(source, to_source=False)
         finally:
             self._is_busy = False
@@ -137,6 +138,14 @@ class Mirror(Blob):
             _run_step_plainly("changes the base of, and then reads,")
         with outside_step():
             self._transfer(source, to_source=False)
+
+
+def _has_held_tasks() -> bool:
+    """Whether a step's Python has ended, and a task from here would get ahead of the step's."""
+    thread = this_thread()
+    return thread.recorder is None and any(
+        each.thread is thread and each.taking for each in holders
+    )
 
 
 def _caught_up(reference: Callable[[], Mirror | None]) -> bool:
