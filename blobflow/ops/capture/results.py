@@ -109,7 +109,7 @@ class Template:
             is_new = origin.storage.serial > self._first_serial
             is_joined |= not (is_new and isinstance(item, Tensor) and history.is_live(item))
         if is_joined:
-            raise CannotRemake("a view that its layout makes a copy. Return a clone() of it")
+            raise Unproved("it returns a view that its layout makes a copy. Return a clone() of it")
 
     def _object_maker(self, item: Any) -> Maker:
         kind = type(item)
