@@ -99,7 +99,8 @@ class Module(Conversions):
         setattr(self, name, module)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
-        return iter(self._children())
+        """A layer that has several names is listed once."""
+        return _unique(iter(self._children()))
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -198,7 +199,7 @@ class Module(Conversions):
         )
 
     def __repr__(self) -> str:
-        children = "".join(f"\n({name}): {child!r}" for name, child in self.named_children())
+        children = "".join(f"\n({name}): {child!r}" for name, child in self._children())
         inside = children.replace("\n", "\n  ") + "\n" if children else self.extra_repr()
         return f"{type(self).__name__}({inside})"
 
@@ -215,7 +216,7 @@ class Module(Conversions):
 
     def _tree(self, prefix: str) -> Iterator[tuple[str, Module]]:
         yield prefix, self
-        for name, child in self.named_children():
+        for name, child in self._children():
             yield from child._tree(f"{prefix}{name}.")
 
     def _tensors(self, saved_only: bool = False) -> Iterator[tuple[str, Any]]:

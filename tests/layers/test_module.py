@@ -143,6 +143,14 @@ def test_a_weight_that_is_frozen_after_the_forward_pass_gets_no_gradient():
     assert layer.weight.grad is None and layer.bias.grad.item() == 1
 
 
+def test_a_shared_layer_is_one_child_that_runs_and_is_saved_in_each_place():
+    layer, seen = layers.Linear(1, 1, bias=False), []
+    layers.init.constant_(layer.weight, 2)
+    model = layers.Sequential(layer, layer).apply(seen.append)
+    assert seen == [layer, model] and list(model.children()) == [layer] and len(model) == 2
+    assert model(bf.ones(1)).item() == 4 and list(model.state_dict()) == ["0.weight", "1.weight"]
+
+
 def test_a_child_in_place_of_none_comes_last():
     model = layers.Module()
     model.head, model.body = None, layers.ReLU()

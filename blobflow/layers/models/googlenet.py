@@ -80,5 +80,5 @@ class GoogLeNet(Module):
 
     def _layers_in_order(self) -> list[tuple[str, Module]]:
         """What `forward` runs, for `train.split`."""
-        *features, dropout, head = self.named_children()
+        *features, dropout, head = self._children()
         return [*features, ("flatten", Flatten()), dropout, head]

@@ -94,5 +94,5 @@ class ResNet(Module):
 
     def _layers_in_order(self) -> list[tuple[str, Module]]:
         """What `forward` runs, for `train.split`."""
-        *features, head = self.named_children()
+        *features, head = self._children()
         return [*features, ("flatten", Flatten()), head]

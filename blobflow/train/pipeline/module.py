@@ -74,16 +74,13 @@ class Pipeline(Module):
         """The result for the whole batch, on the last device."""
         return flow.forward(self._stages, x, batches.cuts(self._check_settings(), x))
 
-    def named_children(self) -> Iterator[tuple[str, Module]]:
+    def _children(self) -> list[tuple[str, Module]]:
         """Parts of one Sequential keep their names, and so the keys of its `state_dict`."""
         stages = self._stages.modules
-        named = [child for stage in stages for child in stage.named_children()]
+        named = [child for stage in stages for child in stage._children()]
         if all(map(is_plain_sequential, stages)) and len(dict(named)) == len(named):
-            return iter(named)
-        return ((str(index), stage) for index, stage in enumerate(stages))
-
-    def children(self) -> Iterator[Module]:
-        return (child for _, child in self.named_children())
+            return named
+        return [(str(index), stage) for index, stage in enumerate(stages)]
 
     def train(self, mode: bool = True) -> Self:
         self.training = bool(mode)

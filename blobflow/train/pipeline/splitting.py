@@ -94,7 +94,7 @@ def is_plain_sequential(module: Module) -> bool:
 def _opened(module: Module) -> Named | None:
     """Its layers in a row, those of nested Sequentials too. None if it is not such a row."""
     if is_plain_sequential(module):
-        children = list(module.named_children())
+        children = module._children()
     elif hasattr(module, "_layers_in_order"):
         children = module._layers_in_order()
     else:
