@@ -109,3 +109,10 @@ def test_bad_arguments():
         layer(x, x, x, bf.zeros(4, 3))
     with pytest.raises(TypeError, match="attn_mask must be boolean or floating"):
         layer(x, x, x, attn_mask=bf.zeros(4, 4, dtype="int64"))
+
+
+def test_the_causal_hint_does_not_replace_the_mask_when_weights_are_needed(dev):
+    layer, x = layers.MultiheadAttention(4, 2, device=dev), bf.randn(3, 4, device=dev)
+    hides_the_past = bf.ones(3, 3, device=dev).tril(-1).bool()
+    _, weights = layer(x, x, x, attn_mask=hides_the_past, is_causal=True)
+    assert (weights == 0).equal(hides_the_past)

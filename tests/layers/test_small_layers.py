@@ -54,3 +54,12 @@ def test_dropout_checks_its_settings_when_it_is_made():
         layers.Dropout("half")
     with pytest.raises(ValueError, match="counter, cudnn, not 'gpu'"):
         layers.Dropout(engine="gpu")
+
+
+@pytest.mark.parametrize(
+    ("factor", "expected"),
+    [(1.2, [0, 1, 2]), (2.2, [0, 0, 1, 1, 2, 2]), (1.7, [0, 0, 1, 1, 2])],
+)
+def test_nearest_pixels_are_pytorchs(factor, expected, dev):
+    row = bf.arange(3.0, device=dev).reshape(1, 1, 1, 3)
+    assert layers.Upsample(scale_factor=(1, factor))(row).flatten().tolist() == expected

@@ -33,6 +33,7 @@ DTYPES = ["bool", "uint8", "int8", "int32", "int64", "float16", "bfloat16", "flo
         ("uint8 + int64[0]", "uint8"),
         ("uint8 + int8", "int16"),
         ("bool + 1", "int64"),
+        ("bool.add(bool, alpha=2)", "bool"),
         ("bool.square()", "int64"),
         ("uint8.sum()", "int64"),
         ("uint8.cumsum(0)", "int64"),

@@ -63,3 +63,10 @@ def test_on_cuda_both_passes_go_to_cudnn_or_do_without(dtype, declines, monkeypa
     y = np.exp(X) / np.exp(X).sum()
     np.testing.assert_allclose(x.grad.numpy(), (G - G @ y) * y, atol=5e-3)
     assert answers == [not declines] * 2
+
+
+@pytest.mark.parametrize(("ndim", "dim"), [(1, 0), (2, 1), (3, 0), (4, 1), (5, 1)])
+def test_without_a_dimension_it_guesses_as_pytorch_does(ndim, dim, dev):
+    x = bf.randn((2,) * ndim, device=dev)
+    for function in (ops.softmax, ops.log_softmax):
+        assert function(x).equal(function(x, dim))

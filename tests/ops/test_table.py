@@ -12,6 +12,7 @@ from blobflow import ops
 CASES = all_cases()
 DRAWS = 3
 TOLERANCES = {"float64": 1e-9, "float32": 2e-5, "float16": 6e-3, "bfloat16": 4e-2}
+NOISE = 1e-12  # of float64, where the true value is 0
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -99,10 +100,16 @@ def assert_all_close(ours, theirs, tolerance, what):
             assert found.shape == expected.shape, f"{what} {index}"
             assert (found.dtype.kind in "biu") == (expected.dtype.kind in "biu"), f"{what} {index}"
             expected = expected.astype(float)
-            scale = np.abs(expected[np.isfinite(expected)]).max(initial=1.0)
+            scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            allowed = tolerance * scale + NOISE
             np.testing.assert_allclose(
-                found.astype(float), expected, 0, tolerance * scale, err_msg=f"{what} {index}"
+                found.astype(float), expected, 0, allowed, err_msg=f"{what} {index}"
             )
+
+
+def test_zeros_do_not_pass_for_small_values():
+    with pytest.raises(AssertionError, match="gradient 0"):
+        assert_all_close([np.zeros(2)], [np.full(2, 1e-6)], TOLERANCES["bfloat16"], "gradient")
 
 
 def check_against_torch(case, dev, draw, dtype):

@@ -12,7 +12,7 @@ from ..core import assignment, fusion, raw
 from ..core.later import recipe_of
 from ..core.pointwise import Operand, Pointwise, common_dtype, floating, numeric
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS
+from ..dtypes import FLOATS, boolean
 
 Array = np.ndarray[Any, Any]
 
@@ -72,13 +72,18 @@ NEG = Pointwise("neg", np.negative, "-a", lambda g: -g, typing=numeric)
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     if alpha != 1:
-        return _ADD_SCALED(input, other, alpha)
+        return _ADD_SCALED(input, other, _factor(input, other, alpha))
     if recipe_of(input) is None and recipe_of(other) is None:
         return ADD(input, other)
     fused = fusion.with_residual(input, other, False)
     if fused is None:
         fused = fusion.with_residual(other, input, False)
     return ADD(input, other) if fused is None else fused
+
+
+def _factor(input: Operand, other: Operand, alpha: float) -> float:
+    """The factor does not make a sum of booleans an integer."""
+    return bool(alpha) if common_dtype(ADD.gather((input, other))[2]) == boolean else alpha
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -117,7 +122,7 @@ def neg(input: Tensor) -> Tensor:
 
 def add_(input: Tensor, other: Operand, *, alpha: float = 1) -> Tensor:
     if alpha != 1:
-        return assignment.update(_ADD_SCALED, input, other, alpha)
+        return assignment.update(_ADD_SCALED, input, other, _factor(input, other, alpha))
     return assignment.update(ADD, input, other)
 
 

@@ -1,0 +1,130 @@
+"""PyTorch's own samples (`op_db`), for every function and method whose name we share."""
+
+import functools
+
+import pytest
+from support import pytorch_samples as samples
+from support.pytorch_samples import without
+
+import blobflow as bf
+from blobflow import ops
+
+REFLECTED = [f"__r{name}__" for name in ("add", "sub", "mul", "mod", "pow", "and", "or", "xor")]
+PUBLIC = {name for name in (*ops.__all__, *dir(bf.Tensor)) if not name.endswith("_")}
+# Our own names, and those of PyTorch's that op_db has nothing for.
+WITHOUT_SAMPLES = {
+    *(f"{op}_{way}" for op in ("add", "sub", "mul", "div") for way in ("row", "column")),
+    *("Function", "Tensor", "blob", "conv_plans", "copy", "dgmm", "gaussian", "gemm"),
+    *("squared_error", "sum_columns", "sum_rows"),
+    *("backward", "cpu", "cuda", "data", "detach", "device", "dim", "dtype", "from_numpy", "grad"),
+    *("is_contiguous", "is_floating_point", "is_leaf", "ndim", "numel", "numpy", "rand"),
+    *("randperm", "requires_grad", "shape", "size", "tolist", "type_as"),
+}
+NAMES = [
+    *sorted(name for name in PUBLIC - WITHOUT_SAMPLES if not name.startswith("_")),
+    *("__getitem__", "zero_", "zeros", "ones", "full", *REFLECTED),
+]
+CONVERSIONS = {"to", "bfloat16", "bool", "double", "float", "half", "int", "long"}
+# Of these only the dtypes and shapes can agree.
+UNPREDICTABLE = {
+    *("empty", "empty_like", "new_empty", "rand_like", "randint", "randn", "randn_like"),
+    *("bernoulli", "dropout", "multinomial", "uniform"),
+}
+
+NO_INTEGERS = "needs one floating dtype, but input is u?int"
+NEGATIVE_UINT8 = r"got -\d+, which uint8 cannot hold|uint8 cannot hold -"
+
+
+# All that may be refused. Any other refusal fails the test.
+REFUSALS = {
+    **dict.fromkeys(("add", "sub", "arange", "full", "full_like"), NEGATIVE_UINT8),
+    **dict.fromkeys(("conv2d", "conv_transpose2d", "linear", "hardtanh", "relu6"), NO_INTEGERS),
+    **dict.fromkeys(("softmax", "log_softmax"), without("dtype")),
+    **dict.fromkeys(("sort", "argsort"), without("stable")),
+    "avg_pool2d": rf"{NO_INTEGERS}|two integers, not \((\d,)?\)",
+    "batch_norm": r"momentum=-|in training, not \(0,",
+    "cat": "dimension 1 is out of range for a tensor with 1 dim",  # skipping an empty vector
+    "div": without("rounding_mode"),
+    "flip": without("dims"),
+    "gather": r"an index of shape \(2, 0\)|for shape \(\)",
+    "index_select": r"from shape \(\)",
+    "interpolate": (
+        rf"{NO_INTEGERS}|{without('recompute_scale_factor', 'antialias')}"
+        r"|not '(nearest-exact|linear|bicubic|trilinear|area)'|not \(\d, \d, \d(, \d, \d)?\)"
+    ),
+    "linspace": "takes a number, not Tensor",
+    "max_pool2d": NO_INTEGERS,
+    "norm": "not 'nuc'",
+    "round": without("decimals"),
+    "scaled_dot_product_attention": without("enable_gqa"),
+    "topk": "a 0-d tensor has no dimension",
+}
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def kind(request):
+    """The simulated device has the CPU's kernels."""
+    return request.param
+
+
+def call(name, form, library, sample, side):
+    args, kwargs = side.arguments(([sample.input, *sample.args], sample.kwargs))
+    is_ours = isinstance(side, samples.Ours)
+    # Nearly all of these ops' samples have an argument that we lack, or that makes them random.
+    for key in ("return_indices", "dropout_p", *["memory_format"] * (name in CONVERSIONS)):
+        kwargs.pop(key, None)
+    if name == "to":
+        args = [x for x in args if not isinstance(x, bool)]  # non_blocking and copy
+    if name in ("sort", "argsort") and not is_ours and "stable" not in kwargs:
+        args, kwargs = args[:1], dict(zip(("dim", "descending"), args[1:], strict=False), **kwargs)
+        kwargs["stable"] = True  # otherwise PyTorch may order ties as it likes
+    if form is None:
+        if name in ("where", "embedding"):  # op_db puts first what has a gradient
+            args[:2] = args[1], args[0]
+        ours = ops if name in ops.__all__ else bf
+        return getattr(ours if is_ours else library, name)(*args, **kwargs)
+    in_place = form.endswith("_") and not form.startswith("_")
+    member = getattr(args[0].clone() if in_place else args[0], form)
+    return member(*args[1:], **kwargs) if callable(member) else member
+
+
+def has_ties(sample):
+    """Which of equal values `topk` takes is left open."""
+    return sample.input.unique().numel() < sample.input.numel()
+
+
+def forms_of(name, library, torch):
+    """None for the function, and the names of the method and of its twin that works in place."""
+    is_function = (name in ops.__all__ or hasattr(bf, name)) and name != "uniform"
+    methods = [x for x in (name, f"{name}_") if hasattr(bf.Tensor, x) and hasattr(torch.Tensor, x)]
+    return [None] * (is_function and hasattr(library, name)) + methods
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_samples(name, dev):
+    torch, op_db, _ = samples.load()
+    from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
+
+    comparison = samples.Comparison(dev, REFUSALS.get(name))
+    for info in op_db:
+        if info.name not in (name, f"nn.functional.{name}"):
+            continue
+        library = torch if info.name == name else torch.nn.functional
+        forms = forms_of(name, library, torch)
+        for dtype in samples.dtypes_for(dev, samples.DTYPES):
+            if getattr(torch, dtype) not in info.supported_dtypes("cpu"):
+                continue
+            trains = dtype in samples.FLOATS and info.supports_autograd
+            torch.manual_seed(0)
+            offered = info.sample_inputs("cpu", getattr(torch, dtype), requires_grad=trains)
+            for sample in samples.some_of(offered, dtype):
+                for form in forms if dtype in ("float32", "int64") else forms[:1]:
+                    comparison.add(
+                        functools.partial(call, name, form, library, sample),
+                        dtype,
+                        (form, sample.input, *sample.args, sample.kwargs),
+                        values=name not in UNPREDICTABLE
+                        and not (name == "topk" and has_ties(sample)),
+                        elementwise=isinstance(info, (UnaryUfuncInfo, BinaryUfuncInfo)),
+                    )
+    comparison.finish()
