@@ -159,7 +159,7 @@ def _join(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | 
             return None
     widths = tuple([part.shape[1] for part in tensors])
     shape = (first.shape[0], sum(widths), *first.shape[2:])
-    result = raw.new(first.device, shape, first.dtype, _channels_last(len(shape)))
+    result = raw.allocate(first.device, _result_layout(shape, first))
     inputs = [operand for recipe in recipes for operand in recipe.arguments[3:5]]
     relus = tuple(recipe.options["relu"] for recipe in recipes)
     launch("batch_norm+cat", kernels.normalize_parts, inputs, (_as_rows(result),), relus)
@@ -171,6 +171,13 @@ def _join(tensors: Sequence[Tensor], dim: int) -> tuple[Tensor, list[Tensor]] | 
 
 
 fusion.JOINERS.append(_join)
+
+
+def _result_layout(shape: Shape, like: Tensor) -> Layout:
+    """Channels last, where PyTorch keeps the order of the input."""
+    nominal = layouts.packed(shape, like.dtype, (like._layout.nominal or like._layout).order)
+    own = layouts.packed(shape, like.dtype, _channels_last(len(shape)))
+    return layouts.with_nominal(own, nominal)
 
 
 def _channels_last(ndim: int) -> Shape:
@@ -239,7 +246,7 @@ def _plan(
         raise TypeError(f"the counter must be a 0-d int64, not {counter.dtype}{counter.shape}")
     dtype, (rows, channels) = input.dtype, _matrix_shape(shape)
     return _Plan(
-        result=layouts.packed(shape, dtype, _channels_last(len(shape))),
+        result=_result_layout(shape, input),
         rows=layouts.packed((rows, channels), dtype),
         stats=layouts.packed((4, channels), widened(dtype)),
         passed=layouts.packed(kernels.mask_shape(dtype, rows, channels), uint8),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...devices.arguments import DType, as_count
 from ...devices.cpu import CPU
-from ..core import autograd, later, mixed, raw
+from ..core import autograd, later, mixed, raw, views
 from ..core.epilogue import epilogue_backward
 from ..core.launch import launch
 from ..core.layout import Layout, packed
@@ -48,7 +48,9 @@ def conv2d(
         even, extra = named_padding(padding, w[2:] if len(w) == 4 else (1, 1), stride, dilation)
         plans: dict[str, Any] = {"prefer": prefer, "workspace_limit": workspace_limit}
         result = conv2d(input, weight, bias, stride, even, dilation, groups, **plans)
-        return result[..., extra[0] :, extra[1] :] if any(extra) else result
+        if any(extra):
+            result = views.nominally_contiguous(result[..., extra[0] :, extra[1] :])
+        return result
     plan = _plan(
         input, weight, bias, stride, padding, dilation, groups, prefer, workspace_limit, precision
     )

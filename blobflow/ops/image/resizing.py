@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..core import views
 from ..core.tensor import Tensor
 from ..dtypes import float32, int64, widened
 from ..math.factories import arange
@@ -37,7 +38,7 @@ def interpolate(
         x = x.to(widened(x.dtype))
         for dim, (count, step) in enumerate(axes, 1):
             x = _linear(x, dim, count, step, bool(align_corners))
-    return x.to(input.dtype).permute(0, 3, 1, 2)
+    return views.nominally_contiguous(x.to(input.dtype).permute(0, 3, 1, 2))
 
 
 def _axes(

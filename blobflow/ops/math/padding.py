@@ -43,7 +43,7 @@ def pad(
         if before > 0 or after > 0:
             result = _extend(result, dim, max(before, 0), max(after, 0), mode)
     result = source.clone() if result is source else result
-    return result if mode == "circular" else _cut(result, pairs)
+    return result if mode == "circular" else views.nominally_contiguous(_cut(result, pairs))
 
 
 def _cut(x: Tensor, pairs: list[tuple[int, int]]) -> Tensor:

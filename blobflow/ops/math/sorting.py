@@ -27,7 +27,8 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False) -> Tensor:
     order = raw.new(input.device, (math.prod(outer), length), int64)
     launch("argsort", kernels.rising, (raw.reshape(keys, order.shape),), (order,), replayable=False)
     order = raw.reshape(order, keys.shape)
-    return (length - 1 - order[..., ::-1] if descending else order).transpose(dim, -1)
+    order = length - 1 - order[..., ::-1] if descending else order
+    return views.nominally_contiguous(order.transpose(dim, -1))
 
 
 def sort(input: Tensor, dim: int = -1, descending: bool = False) -> Extremes:

@@ -7,7 +7,7 @@ from ..core.launch import launch
 from ..core.layout import Order
 from ..core.lookup import three_sizes
 from ..core.tensor import Tensor
-from ..core.views import as_dim
+from ..core.views import as_dim, nominally_contiguous
 from ..kernels import softmax as kernels
 from .arguments import check_choice, check_floating
 
@@ -24,7 +24,8 @@ def softmax(input: Tensor, dim: int | None = None, *, algorithm: str = "accurate
     check_choice("algorithm", algorithm, ALGORITHMS)
     if dim is None:
         dim = 0 if input.ndim in (0, 1, 3) else 1
-    return _softmax(input, as_dim(dim, input.ndim), input._layout.order, algorithm, 0)
+    result = _softmax(input, as_dim(dim, input.ndim), input._layout.order, algorithm, 0)
+    return nominally_contiguous(result)
 
 
 def log_softmax(input: Tensor, dim: int | None = None) -> Tensor:
