@@ -31,6 +31,11 @@ def test_integers_divided_by_zero_fail_the_task(name, fresh):
         getattr(ops, name)(x, x).numpy()
 
 
+def test_an_operand_may_overlap_the_target_through_dlpack():
+    array = np.ones(10**6)
+    assert (bf.from_dlpack(array[1:]).add_(bf.from_dlpack(array[:-1])) == 2).all()
+
+
 def test_fills_keep_the_dtype(dev):
     mask = bf.tensor([True, False], dev)
     assert ops.where(mask, 1.0, 0.0).dtype == "float32"

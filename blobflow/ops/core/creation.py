@@ -16,6 +16,7 @@ from ..dtypes import FLOATS, boolean, float32, int64, promote, tensor_dtype
 from . import interop, movement, raw
 from .layout import packed
 from .tensor import Tensor
+from .watching import watchers
 
 Where = Device | str | None
 Sizes = int | Iterable[int]
@@ -41,9 +42,11 @@ def tensor(
     array = np.asarray(data)
     found = tensor_dtype(array.dtype)
     if dtype is None:
-        dtype = _float_dtype(data) if found in FLOATS else found
+        dtype = _float_dtype(data) if array is not data and found in FLOATS else found
     Tensor._check_trainable(dtype, requires_grad)
     check_values(data, array, dtype)
+    for watcher in watchers.copy():
+        watcher.uploading(array)
     blob = transfers.upload(resolve(device), array, None, dtype)
     return from_blob(blob).requires_grad_(requires_grad)
 

@@ -217,8 +217,10 @@ def _apart(operand: Any, target: Tensor) -> Any:
     """A kernel may write an element before it has read the others, so overlap needs a copy."""
     if (
         isinstance(operand, Tensor)
-        and operand._blob is target._blob
-        and operand._layout.geometry != target._layout.geometry
+        and operand._blob._overlaps(target._blob)
+        and (
+            operand._blob is not target._blob or operand._layout.geometry != target._layout.geometry
+        )
     ):
         return raw.copy_into(raw.new_like(operand), operand)
     return operand

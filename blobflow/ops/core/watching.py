@@ -31,6 +31,9 @@ class Watcher(Protocol):
     def attached(self, name: str, inputs: Sequence[object], result: Tensor) -> None:
         """After an op has offered its gradient to autograd, whether that is wanted or not."""
 
+    def uploading(self, values: NDArray[Any]) -> None:
+        """Before values from the host become a Tensor."""
+
     def fetched(self, x: Tensor, values: NDArray[Any]) -> None:
         """After the host has read a Tensor."""
 

@@ -32,7 +32,7 @@ def gemm(
     elif out.shape != shape:
         raise ValueError(f"gemm gives shape {shape}, which does not fit into {out.shape}")
     assignment.check_writable(out)
-    a, b = (x.clone() if x._blob is out._blob else x for x in (a, b))
+    a, b = (x.clone() if x._blob._overlaps(out._blob) else x for x in (a, b))
     if autograd.wanted(a, b, out):
         scaled = alpha * (a @ b)
         return assignment.assign(out, scaled + beta * out if beta else scaled)
