@@ -16,6 +16,7 @@ import blobflow as bf
 from blobflow import layers, train
 from blobflow.cli.datasets import Split
 from blobflow.cli.errors import CommandError
+from blobflow.cli.splits import MAX_CLASSES, Dataset
 from blobflow.train.checkpoints import file
 
 _KEY = "blobflow train"  # in the checkpoint's `extra`. Records under it only gain optional fields
@@ -59,6 +60,24 @@ def checksum(split: Split) -> int:
         return zlib.crc32(images.ravel().data, labels)
     names = [repr(tuple(images.look)), *map(os.path.basename, images.paths)]
     return zlib.crc32(os.fsencode("\0".join(names)), labels)
+
+
+def numbered_as_saved(data: Dataset, saved: Progress) -> Dataset:
+    """With the classes where the saved model has them.
+
+    A record without their names is of a model with an output for each number up to the largest.
+    """
+    own = data.about.class_names
+    names = saved.class_names
+    if not names and all(name.isdecimal() and int(name) < MAX_CLASSES for name in own):
+        names = list(map(str, range(max(map(int, own)) + 1)))
+    if not set(own) < set(names):
+        return data
+    places = np.array([names.index(name) for name in own])
+    train, test = (part._replace(labels=places[part.labels]) for part in (data.train, data.test))
+    if not saved.class_names and checksum(train) != saved.checksum:  # digits as text, say
+        return data
+    return Dataset(data.about._replace(class_names=names), train, test)
 
 
 def checkpoint_file(text: str) -> Path:

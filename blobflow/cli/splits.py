@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from blobflow.cli.errors import CommandError
 
-_MAX_CLASSES = 10_000  # a larger label is damaged, or no class
+MAX_CLASSES = 10_000  # a larger label is damaged, or no class
 _HELD_OUT = 0.2
 
 Origins = tuple[object, object]  # what messages call the images and the labels
@@ -92,12 +92,12 @@ def checked_images(images: NDArray[Any], origin: object) -> NDArray[np.float32]:
 
 def checked_labels(labels: NDArray[Any], origin: object) -> NDArray[np.int64]:
     values = labels.astype(np.float64)
-    is_valid = (values >= 0) & (values < _MAX_CLASSES) & (values == np.floor(values))
+    is_valid = (values >= 0) & (values < MAX_CLASSES) & (values == np.floor(values))
     if not is_valid.all():
         index = int(is_valid.argmin())
         raise CommandError(
             f"{origin} has the label {labels[index]} at index {index}, "
-            f"but labels are whole numbers from 0 to {_MAX_CLASSES - 1:,}"
+            f"but labels are whole numbers from 0 to {MAX_CLASSES - 1:,}"
         )
     return labels.astype(np.int64)
 

@@ -64,6 +64,8 @@ def _prepare(
         path = None if flags.data is None else args.data or Path(flags.data)
         with explained(_FOR_THE_DATA, devices):
             data = datasets.load(path, flags.image_size)
+        if saved is not None:
+            data = resuming.numbered_as_saved(data, saved)
         if flags.augment:
             batches.check_augmentable(data.train)
         flags = train_flags.fit_to_data(flags, len(data.train.labels), job.size)

@@ -56,8 +56,9 @@ def _spread(first: Task, failure: Any, later: list[Any]) -> int:
             if mode == READ:
                 continue
             if task.failure is failure:
-                resource.failure = failure
-                spoiled.add(resource)
+                for marked in (resource, *resource.overlapping()):
+                    marked.failure = failure
+                    spoiled.add(marked)
             elif resource in spoiled:
                 resource.failure = task.failure
                 spoiled.remove(resource)

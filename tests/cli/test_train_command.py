@@ -16,7 +16,7 @@ from support.processes import run_script
 
 import blobflow as bf
 from blobflow import layers, train
-from blobflow.cli import datasets, fitting, main
+from blobflow.cli import datasets, fitting, main, resuming
 from blobflow.layers import models
 from blobflow.train.checkpoints import file
 
@@ -414,3 +414,24 @@ def test_a_checkpoint_without_the_optional_fields_is_resumed(train_bands, tmp_pa
     train.save(path, model, optimizer, extra={"blobflow train": record | {"epochs_done": 3}}).wait()
     assert main([*train_bands, "--resume", str(path)]) == 0
     assert "was saved with other training data (the digits). The" in capsys.readouterr().err
+
+
+def test_a_run_with_an_output_for_each_number_up_to_its_largest_label_resumes(tmp_path, capsys):
+    labels = np.arange(40) % 2 * 2 + 1
+    data, path = tmp_path / "data.npz", tmp_path / "run.safetensors"
+    images = np.float32(labels[:, None, None] + np.zeros((40, 8, 8)))
+    np.savez(data, x_train=images, y_train=labels, x_test=images, y_test=labels)
+    model = models.build("mlp", (1, 8, 8), 4)
+    flags = {"data": str(data), "model": "mlp", "epochs": 2, "batch_size": 8, "lr": 0.05}
+    record = {
+        "flags": flags | {"seed": 0, "deterministic": False},
+        "device": "cpu",
+        "checksum": resuming.checksum(datasets.load(data).train._replace(labels=labels)),
+        "epochs_done": 1,
+    }
+    optimizer = train.SGD(model.parameters(), 0.05, 0.9)
+    train.save(path, model, optimizer, extra={"blobflow train": record})
+    for more in ([], ["--epochs", "3"]):
+        assert main(["train", "--resume", str(path), "--device", "cpu", *more]) == 0
+        output = capsys.readouterr()
+        assert "test accuracy: 100.00%" in output.out and "other training data" not in output.err
