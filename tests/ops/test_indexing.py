@@ -134,6 +134,14 @@ def test_assignment_from_the_same_memory_reads_first(dev):
     assert x.tolist() == [3, 2, 1, 0]
 
 
+@pytest.mark.parametrize("key", [slice(None), [0, 1, 2, 3]])
+def test_assignment_from_memory_that_overlaps_through_dlpack_reads_first(key):
+    array = np.arange(5.0)
+    target = bf.from_dlpack(array[1:])
+    target[key] = bf.from_dlpack(array[:-1])
+    assert target.tolist() == [0, 1, 2, 3]
+
+
 def test_a_scalar_is_assigned_by_a_mask_that_is_not_ready(make_device):
     dev, gate = make_device("cpu"), threading.Event()
     x, mask = bf.ones(3, device=dev), bf.tensor([True, False, True], dev)

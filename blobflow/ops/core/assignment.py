@@ -32,7 +32,7 @@ def update(op: Pointwise, target: Tensor, *others: Operand) -> Tensor:
     if any(index < 4 for uses in op.uses for index in uses):
         # The gradient needs old values that are about to be replaced.
         operands = [
-            movement.clone(x) if isinstance(x, Tensor) and x._blob is target._blob else x
+            movement.clone(x) if isinstance(x, Tensor) and x._blob._overlaps(target._blob) else x
             for x in operands
         ]
     return assign(target, op(*operands))
@@ -59,7 +59,7 @@ def assign(target: Tensor, source: Any) -> Tensor:
         values = source
         if source.device is not target.device:
             values = movement.moved(source, target.device)
-        elif source._blob is target._blob:
+        elif source._blob._overlaps(target._blob):
             values = raw.copy_into(raw.new_like(source), source)
         raw.copy_into(target, values)
     if target.dtype in FLOATS and autograd.wanted(target, source):

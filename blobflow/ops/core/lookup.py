@@ -89,7 +89,8 @@ def _attach_take(
 def put(x: Tensor, places: Tensor, start: int, stop: int, values: Tensor) -> None:
     """In place and differentiable. `values` has the shape that `take` would give."""
     rows = _three(raw.contiguous(values, x.dtype), start, start + len(places.shape))
-    if x._layout.contiguous and x._blob is not rows._blob and not autograd.wanted(x, values):
+    is_apart = not x._blob._overlaps(rows._blob)
+    if x._layout.contiguous and is_apart and not autograd.wanted(x, values):
         _put(rows, places, _three(x, start, stop))
         return
 
