@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from threading import get_ident
 from typing import Any
 
@@ -26,19 +27,28 @@ class BlasThreads:
         self._start()
 
     def find_libraries(self) -> None:
-        note_libraries()
         self.libraries = ThreadpoolController().select(user_api="blas").lib_controllers
         self.activity.per_thread = not all(map(_is_process_wide, self.libraries))
 
-    def watch(self) -> None:
-        """For a new device. From now on, libraries are found as they are loaded."""
+    def watch(self, search: bool) -> None:
+        """For a new device. From now on, libraries are found as they are loaded.
+
+        A `search` also finds those that threadpoolctl has been taught since. It is slow.
+        """
         if _ImportWatch not in sys.meta_path:
-            self.find_libraries()
+            note_libraries()
             sys.meta_path.insert(0, _ImportWatch)
+        elif not search:
+            return
+        self.find_libraries()
 
     def limit(self) -> None:
         if has_new_libraries():
-            self.find_libraries()
+            note_libraries()
+            try:
+                self.find_libraries()
+            except Exception:  # it would end a worker, and its tasks would never complete
+                traceback.print_exc()
         for library in self.libraries:
             if (count := library.get_num_threads()) != 1:
                 self.saved.setdefault(get_ident(), []).append((library, count))

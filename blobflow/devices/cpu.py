@@ -37,7 +37,7 @@ class CPU(Device):
         super().__init__("cpu", seed, max_pending, max_pending_bytes, check)
         self._space = HOST
         self._lanes = [DeviceLane(f"worker {index}", np, HOST) for index in range(self.workers)]
-        blas_threads.watch()
+        blas_threads.watch(search=True)
         for lane in self._lanes:
             arguments = (self._queue, lane, open_context, blas_threads.activity)
             lifecycle.start_thread(self._queue, f"cpu {lane.name}", work, *arguments)

@@ -38,15 +38,18 @@ class SharedMemory:
         """From now on its tasks are ordered against those of the Blobs that it overlaps."""
         storage = blob.storage
         with self.lock:
-            for span in self._overlapping(start, stop):
-                other = span.storage()
-                if other is not None and not other.queue.inherited:
-                    storage.overlap(other)
-                    if not other.orphaned:
-                        storage.failure = storage.failure or other.failure
+            for other in self.storages_in(start, stop):
+                storage.overlap(other)
+                if not other.orphaned:
+                    storage.failure = storage.failure or other.failure
             if self._count >= self._next_sweep:
                 self._sweep()
             self._file(_Span(start, stop, weakref.ref(storage), weakref.ref(blob)))
+
+    def storages_in(self, start: int, stop: int) -> list[Storage]:
+        with self.lock:
+            found = [span.storage() for span in self._overlapping(start, stop)]
+        return [each for each in found if each is not None and not each.queue.inherited]
 
     def blobs_over(self, start: int, stop: int) -> list[Blob]:
         """Those that span exactly these addresses."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..scheduler import waiting
 from .bfloat import load_bfloat16
@@ -48,7 +49,11 @@ def take_in(device: Device, exporter: Any) -> tuple[Blob, Any, int]:
     device._check_may_submit()
     if device._launcher is None:
         array = np.from_dlpack(exporter)
-        array = array if array.flags.writeable and array.flags.aligned else array.copy()
+        if not (array.flags.writeable and array.flags.aligned):
+            for other in shared_memory.storages_in(*byte_bounds(array)):
+                if (writer := other.writer) is not None:
+                    waiting.wait_until_completed(writer)
+            array = array.copy()
         address, arrival = array.ctypes.data, None
     else:
         driver: Any = device._launcher.driver

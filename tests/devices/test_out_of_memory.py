@@ -1,5 +1,7 @@
 """Running out of memory fails one task, and only after the device has made what room it can."""
 
+import contextlib
+import random
 from functools import partial
 from types import SimpleNamespace
 
@@ -185,3 +187,31 @@ def test_a_blob_waits_for_memory_that_a_task_of_another_device_holds(make_device
         del old
         task = fill(device.blob(4 * MB, "uint8"), 1)
     task.wait(TIMEOUT)
+
+
+def run_random_program(device, host, seed):
+    """Blobs of a few sizes come and go, and gates that open at the end hold some tasks back."""
+    rng, live, latches = random.Random(seed), [], [counter(host) for _ in range(2)]
+    with contextlib.nullcontext() if device._serial else held(*latches):
+        for _ in range(60):
+            new = device.blob(rng.choice([1, 2, 5]) << 12, "uint8")
+            reads = rng.sample(live, min(len(live), rng.randrange(3)))
+            reads += rng.choices(latches, k=rng.random() < 0.2)
+            device.exec(nothing, *([reads, [new]] if rng.random() < 0.8 else [[*reads, new]]))
+            live.append(new)
+            del new, reads
+            while live and rng.random() < 0.5:
+                live.pop(rng.randrange(len(live)))
+    device.sync(TIMEOUT)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_random_program_needs_no_more_than_its_serial_peak(make_device, monkeypatch, seed):
+    host = make_device("cpu")
+    with monkeypatch.context() as patch:
+        patch.setenv("BLOBFLOW_SERIAL", "1")
+        serial = make_device("sim")
+    run_random_program(serial, host, seed)
+    device = make_device("sim", memory=serial.stats()["peak_memory_in_use"], schedule=seed)
+    run_random_program(device, host, seed)
+    assert device.stats()["completed"] == 60

@@ -5,7 +5,7 @@ import threading
 
 import numpy as np
 import pytest
-from support.gates import TIMEOUT, held
+from support.gates import TIMEOUT, held, wait_until
 from support.tasks import explode
 
 import blobflow as bf
@@ -165,6 +165,18 @@ def test_a_captured_step_over_overlapping_memory_is_ordered(sharing):
     with held(whole.blob), pytest.warns(RuntimeWarning, match="taken in twice"):
         sums = [step(whole) for _ in range(4)]
     assert [each.item() for each in sums] == [2, 4, 6, 8]
+
+
+def test_a_copy_of_read_only_memory_waits_for_its_writers(make_device):
+    array, device = np.zeros(2), make_device("cpu")
+    x = bf.from_dlpack(array, device)
+
+    def fill_once_awaited(ctx):
+        wait_until(lambda: device._queue.demand)
+        ctx.write(x).fill(1)
+
+    device.exec(fill_once_awaited, writes=[x])
+    assert bf.from_dlpack(np.broadcast_to(array, (1, 2))).tolist() == [[1, 1]]
 
 
 def test_bfloat16_that_is_taken_in_reads_back(dev):

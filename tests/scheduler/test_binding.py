@@ -32,6 +32,7 @@ FORMS = {
     "default": "task = lambda ctx, f=lambda: i, *, g=lambda: i: (f() + g()) // 2",
     "argument": "task = functools.partial(lambda f, ctx: f(), lambda: i)",
     "decorated": "task = np.errstate(all='ignore')(lambda ctx: i)",
+    "decorated helper": "f = np.errstate(all='ignore')(lambda: i)\ntask = lambda ctx: f()",
     "function": "op = [abs, np.negative][i % 2]\ntask = lambda ctx: op(i) * (-1) ** i",
     "module": "m = [np, functools][i % 2]\ntask = lambda ctx: i - i % 2 + (m is functools)",
     "import": "def task(ctx):\n    import math\n    return math.floor(i)",

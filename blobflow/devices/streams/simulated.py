@@ -103,7 +103,7 @@ class SimulatedDriver:
         self.last_enqueue = 0.0
         self.flushing = False
         self.closed = False
-        blas_threads.watch()
+        blas_threads.watch(search=False)  # `explore` makes many devices
 
     def start(self, wanted: Callable[[], bool], progressed: Callable[[], object]) -> None:
         self.wanted, self.progressed = wanted, progressed

@@ -45,6 +45,7 @@ cdef class Plan:
 
 
 cdef Plan plan_of(function)
+cdef bint is_followed(function, Plan plan, module) except -1
 cdef dict new_globals(function)
 
 
@@ -55,13 +56,6 @@ cdef inline bint may_have_code(value) noexcept:
         or Py_TYPE(value).tp_flags & Py_TPFLAGS_HEAPTYPE
         or PyMethod_Check(value)
     )
-
-
-cdef inline bint is_followed(function, Plan plan, module) noexcept:
-    """A package's functions are looked into only from their `module`, or as a task's own (None)."""
-    if module is None:
-        return not plan.is_own
-    return not plan.is_installed or globals_of(function) == <PyObject*>module
 
 
 cdef inline object or_absent(PyObject* value):

@@ -54,6 +54,22 @@ cdef Plan plan_of(function):
     return plan
 
 
+cdef bint is_followed(function, Plan plan, module) except -1:
+    """Whether to look into a function that code of `module` uses. None: it is a task's own.
+
+    One of a package counts only within its module, or as a decorator around the program's own.
+    """
+    if module is None or plan.is_own:
+        return not plan.is_own
+    if not plan.is_installed or globals_of(function) == <PyObject*>module:
+        return True
+    for cell in <tuple>closure_of(function) if closure_of(function) else ():
+        value = or_absent(PyCell_GET(cell))
+        if PyFunction_Check(value) and not plan_of(value).is_installed:
+            return True
+    return False
+
+
 cdef dict new_globals(function):
     """For a copy of the function: what imports, warnings and logging look for in a frame."""
     module = <object>globals_of(function)
