@@ -38,7 +38,7 @@ class Activity:
         self.running += 1
         if not self.settled:
             self._settle()
-        return self.catch_up()
+        return self.catch_up() if self.is_behind() else 0
 
     def is_behind(self) -> bool:
         """Whether this thread must `catch_up` before it works. Atomic."""

@@ -6,10 +6,11 @@ from .usage import is_installed, is_own, usage_of
 
 cdef enum:
     MOST_CACHED = 4096
+    SLOTS = 251
 
 ABSENT = object()  # the value of a variable that is not defined
 cdef dict _plans = {}  # by the id of the code, which the plan keeps alive
-cdef Plan _last_plan = None
+cdef list _recent = [None] * SLOTS  # in front of the dict, by a few bits of that id
 
 
 @cython.final
@@ -41,8 +42,8 @@ cdef class Plan:
 
 
 cdef Plan plan_of(function):
-    global _last_plan
-    cdef Plan plan = _last_plan
+    cdef size_t slot = <size_t>code_of(function) // 16 % SLOTS
+    cdef Plan plan = <Plan>_recent[slot]
     code = <object>code_of(function)
     if plan is None or plan.code is not code:
         plan = _plans.get(<Py_ssize_t><PyObject*>code)
@@ -50,7 +51,7 @@ cdef Plan plan_of(function):
             if len(_plans) >= MOST_CACHED:
                 _plans.clear()
             plan = _plans[<Py_ssize_t><PyObject*>code] = Plan(code)
-        _last_plan = plan
+        _recent[slot] = plan
     return plan
 
 

@@ -6,8 +6,8 @@ saves the values. When the task runs they are put into a spare copy, which its c
 """
 
 cimport cython
-from cpython.dict cimport PyDict_GetItem
-from cpython.object cimport PyObject, PyObject_Call
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 from .checks cimport key_of, pending_assignments
@@ -17,7 +17,17 @@ from .plans cimport *
 from functools import partial
 from types import CellType, FunctionType, ModuleType
 
+ctypedef object (*Vectorcall)(object, PyObject**, size_t, PyObject*)
+
 cdef extern from "Python.h":
+    """
+    #define use_vectorcall(instance, field) \\
+        (Py_TYPE(instance)->tp_vectorcall_offset = (char*)(field) - (char*)(instance), \\
+         Py_TYPE(instance)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL)
+    """
+    void use_vectorcall(instance, Vectorcall* field)
+    object PyObject_Vectorcall(function, PyObject** arguments, size_t count, PyObject* names)
+    object PyVectorcall_Call(function, arguments, keywords)
     Py_ssize_t Py_REFCNT(PyObject* item)
     PyObject* PyTuple_GET_ITEM(items, Py_ssize_t index)
 
@@ -77,7 +87,7 @@ cdef object _bound(function, caller, int* helpers):
     if count == 0:
         return function
     cdef BoundFunction bound = BoundFunction.__new__(BoundFunction)
-    bound.function, bound.plan = function, plan
+    bound.function, bound.plan, bound.call = function, plan, _call
     module = <object>globals_of(function)
     for index in range(count):
         if index < cells:
@@ -85,7 +95,7 @@ cdef object _bound(function, caller, int* helpers):
             found = PyCell_GET(holder)
         else:
             holder, name = module, plan.globals[index - cells]
-            found = PyDict_GetItem(module, name)
+            found = PyDict_GetItemWithError(module, name)
         value = or_absent(found)
         if pending_assignments and key_of(holder, name) in pending_assignments:
             return _NOT_QUICK
@@ -106,8 +116,7 @@ cdef object _bound_value(value, name, Plan plan, module, int* helpers):
     helpers[0] -= 1
     if helpers[0] < 0 or name not in plan.only_called:
         return _NOT_QUICK
-    bound = _bound(value, module, helpers)
-    return bound.call if type(bound) is BoundFunction else bound
+    return _bound(value, module, helpers)
 
 
 cdef bint _is_plain(value, Plan plan) except -1:
@@ -130,6 +139,7 @@ cdef bint _are_plain(tuple values, Plan plan) except -1:
 @cython.no_gc  # only a pending task holds it, and that is hidden from the collector too
 @cython.freelist(16)
 cdef class BoundFunction:
+    cdef Vectorcall call
     cdef object function
     cdef Plan plan
     cdef tuple arguments  # of a partial
@@ -141,26 +151,14 @@ cdef class BoundFunction:
         for index in range(self.count):
             Py_XDECREF(self.values[index])
 
-    def __call__(self, ctx):
-        cdef _Spare spare = self.take_spare()
-        if self.arguments is None:
-            result = spare.function(ctx)
-        else:
-            result = spare.function(*self.arguments, ctx)
-        self.put_back(spare)
-        return result
-
-    def call(self, /, *arguments, **keywords):
-        """For a helper."""
-        cdef _Spare spare = self.take_spare()
-        result = PyObject_Call(spare.function, arguments, keywords)
-        self.put_back(spare)
-        return result
+    def __call__(self, /, *arguments, **keywords):
+        """Only so that it is callable: calls go to `_call`."""
+        return PyVectorcall_Call(self, arguments, keywords)
 
     cdef _Spare take_spare(self):
         cdef _Spare spare = <_Spare>self.plan.spare
         self.plan.spare = None
-        registry = PyDict_GetItem(<object>globals_of(self.function), "__warningregistry__")
+        registry = PyDict_GetItemWithError(<object>globals_of(self.function), "__warningregistry__")
         if spare is None or <PyObject*>spare.registry != registry:  # the latter: another module's
             spare = _Spare(self.function, self.plan)
         spare.fill(self)
@@ -173,6 +171,22 @@ cdef class BoundFunction:
         return 0
 
 
+cdef object _call(callable, PyObject** arguments, size_t count, PyObject* names):
+    cdef BoundFunction bound = <BoundFunction>callable
+    cdef _Spare spare = bound.take_spare()
+    if bound.arguments is None:
+        result = PyObject_Vectorcall(spare.function, arguments, count, names)
+    else:  # a task's own function, whose only argument is the context
+        result = spare.function(*bound.arguments, <object>arguments[0])
+    bound.put_back(spare)
+    return result
+
+
+# Cython has no way to declare this protocol, which saves a tuple for each call.
+cdef BoundFunction _sample = BoundFunction.__new__(BoundFunction)
+use_vectorcall(_sample, &_sample.call)
+
+
 @cython.final
 cdef class _Spare:
     """A copy of a function. Between calls it holds modules, and no other value."""
@@ -180,6 +194,7 @@ cdef class _Spare:
     cdef object function, registry
     cdef tuple cells
     cdef dict namespace
+    cdef PyObject* modules[MOST_VALUES]  # those that `namespace` still holds
 
     def __init__(self, function, Plan plan):
         self.namespace = new_globals(function)
@@ -194,10 +209,12 @@ cdef class _Spare:
             value = NULL if bound.values[index] == <PyObject*>ABSENT else bound.values[index]
             if index < cells:
                 PyCell_Set(self.cells[index], value)
-            elif value:
-                self.namespace[bound.plan.globals[index - cells]] = <object>value
-            else:
-                self.namespace.pop(bound.plan.globals[index - cells], None)
+            elif bound.values[index] != self.modules[index]:
+                self.modules[index] = value if value and type(<object>value) is _module else NULL
+                if value:
+                    self.namespace[bound.plan.globals[index - cells]] = <object>value
+                else:
+                    self.namespace.pop(bound.plan.globals[index - cells], None)
         if defaults_of(bound.function):
             PyFunction_SetDefaults(self.function, <object>defaults_of(bound.function))
         return 0
@@ -213,10 +230,9 @@ cdef class _Spare:
     cdef int empty(self, BoundFunction bound) except -1:
         cdef Py_ssize_t index, cells = len(self.cells)
         for index in range(bound.count):
-            value = <object>bound.values[index]
             if index < cells:
                 PyCell_Set(self.cells[index], NULL)
-            elif value is not ABSENT and type(value) is not _module:
+            elif bound.values[index] != <PyObject*>ABSENT and not self.modules[index]:
                 self.namespace[bound.plan.globals[index - cells]] = None
         if defaults_of(self.function):
             PyFunction_SetDefaults(self.function, None)
