@@ -70,8 +70,7 @@ def bernoulli(p: float | Tensor, out: Tensor | None = None) -> Tensor:
             raise TypeError(
                 f"bernoulli needs a Tensor of chances or an out to fill, not only {p!r}"
             )
-        drawn = bernoulli_(raw.new(p.device, p.shape, p.dtype), p)
-        return autograd.attach(drawn, "bernoulli", (p,), lambda grad, _: (raw.new_like(grad),))
+        out = raw.new(p.device, p.shape, p.dtype)
     return bernoulli_(out, p)
 
 
