@@ -20,6 +20,7 @@ import blobflow as bf
 # Each is imported only when it runs, and so needs only its own peers.
 PARTS = {
     "empty": "cpu_parts.empty",
+    "binding": "cpu_parts.binding",
     "growth": "cpu_parts.growth",
     "efficiency": "cpu_parts.efficiency",
     "cholesky": "cpu_parts.factorization",

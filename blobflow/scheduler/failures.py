@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 KEPT_FAILURES = 100
 LISTED_FAILURES = 10
 
+_BINDING = "blobflow/scheduler/binding/"  # whose frames stand before a task's own, and say nothing
+
 # Reentrant, because a finalizer that reads a failed Blob may run while it is held.
 _lock = threading.RLock()
 _logs_with_news: dict[FailureLog, None] = {}
@@ -38,6 +40,9 @@ class Failure:
     def raised(cls, task: Task, cause: BaseException) -> Failure:
         # The locals in a traceback would keep the task's arrays alive.
         traceback.clear_frames(cause.__traceback__)
+        if (first := cause.__traceback__) is not None:
+            while first.tb_next and _BINDING in first.tb_next.tb_frame.f_code.co_filename:
+                first.tb_next = first.tb_next.tb_next
         what = "failed: " + "".join(traceback.format_exception_only(cause)).strip()
         if isinstance(cause, ValueError) and "read-only" in what:
             what += f". It declared only as read: {task.describe_reads()}"

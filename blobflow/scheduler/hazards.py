@@ -62,7 +62,7 @@ def unlink(task: Task) -> int:
 def _follow_aliases(task: Task, resource: Resource, writes: bool) -> int:
     """The task is not entered in them: their later tasks look at `resource` in turn."""
     alias: Resource | None
-    reader: Task
+    earlier: Task
     for reference in resource.aliases:  # type: ignore[union-attr]
         alias = reference()
         if alias is None:
@@ -71,9 +71,9 @@ def _follow_aliases(task: Task, resource: Resource, writes: bool) -> int:
             _depend(task, alias.writer)
         if writes:
             alias.version += 1
-            for reader in alias.readers:
-                if reader is not task:
-                    _depend(task, reader)
+            for earlier in alias.readers:
+                if earlier is not task:
+                    _depend(task, earlier)
     return 0
 
 

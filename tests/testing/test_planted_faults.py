@@ -71,8 +71,8 @@ FAULTS = {
 # The module, its line, what takes the place of that, and words of the report.
 STALE_STEPS = {
     "a changed argument overlooked": (
-        "ops/capture/python_call.py",
-        "if not passed.is_same(now := passed.again()):",
+        "ops/capture/proving.py",
+        "if not call.passed.is_same(now := call.passed.again()):",
         "if (now := None):",
         "leaves no result in the (returned )?argument",
     ),
