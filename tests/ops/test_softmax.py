@@ -32,8 +32,7 @@ def test_large_values_do_not_overflow(dev):
 
 def test_minus_infinity_is_impossible_and_a_row_of_it_has_no_distribution(dev, kind):
     x = bf.tensor([[-np.inf, 3, -np.inf], [-np.inf] * 3], dev)
-    nothing = 0 if kind == "cuda" else np.nan  # cuDNN's answer, and PyTorch's
-    np.testing.assert_allclose(ops.softmax(x).numpy(), [[0, 1, 0], [nothing] * 3], atol=1e-6)
+    np.testing.assert_allclose(ops.softmax(x).numpy(), [[0, 1, 0], [np.nan] * 3], atol=1e-6)
     logarithms = ops.log_softmax(x).numpy()
     np.testing.assert_allclose(logarithms[0], [-np.inf, 0, -np.inf], atol=1e-6)
     assert not np.isfinite(logarithms[1]).any()
