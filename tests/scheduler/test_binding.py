@@ -153,6 +153,26 @@ def test_a_variable_that_the_program_and_a_task_both_assign_fails_the_task(dev):
     assert total == 2
 
 
+def test_a_helpers_variable_is_checked_too_unless_it_is_made_on_first_use(dev):
+    x, table, count = counter(dev), None, 0
+
+    def get_table():
+        nonlocal table
+        table = table or [1]
+        return table
+
+    def bump():
+        nonlocal count
+        count += 1
+
+    with held(x):
+        lazy, bumping = (dev.exec(lambda ctx: f(), [x]) for f in (get_table, bump))  # noqa: B023
+        get_table()
+        count = 5
+    assert lazy.result(TIMEOUT) is table
+    check_fails_naming(bumping, "count", f"{__file__}:{bump.__code__.co_firstlineno + 2}")
+
+
 def test_a_function_that_is_handed_on_stays_itself_and_is_watched(dev):
     x, scale = counter(dev), 2
     line = next_line()

@@ -60,7 +60,8 @@ cdef class Binder:
     cdef Binding binding
 
     cdef int start_again(self) except -1:
-        self.first = self.first_copy = self.copies = self.watched = self.values = self.binding = None
+        self.first = self.first_copy = self.copies = None
+        self.watched = self.values = self.binding = None
         return 0
 
     cdef Binding get_binding(self):
@@ -244,14 +245,20 @@ cdef class Binder:
         for holder, name in found:
             if self.is_shared(key_of(holder, name)):
                 shared.add(name)
-                # A helper's own state, such as a lazy table, is the program's to use too.
-                if self.first is None and name in plan.usage.lines:
-                    self.get_binding().shared.append(Use(holder, name, plan))
+                self.note_shared(holder, name, plan, self.first is not None)
         if shared or plan.assigns:
             self.get_binding()
         if self.recorded:
             self.note_source(function, plan, found)
         return shared
+
+    cdef int note_shared(self, holder, name, Plan plan, bint is_helper) except -1:
+        value = value_of(holder, name)
+        # A helper may make something on first use, and the program may be the first to call it.
+        is_lazy = is_helper and (value is None or value is ABSENT)
+        if name in plan.usage.lines and not is_lazy:
+            self.get_binding().shared.append(Use(holder, name, plan))
+        return 0
 
     cdef int note_source(self, function, Plan plan, list found) except -1:
         cdef Binding binding = self.get_binding()
@@ -300,7 +307,9 @@ cdef class Binder:
         self.watch(owner, plan, module)
         for holder, name in found:
             value = value_of(holder, name)
-            if name in plan.usage.lines and not self.is_shared(key_of(holder, name)):
+            if self.is_shared(key_of(holder, name)):
+                self.note_shared(holder, name, plan, True)
+            elif name in plan.usage.lines:
                 self.get_binding().watched.append(Use(holder, name, plan))
             self.watch(value, plan, module)
         return 0

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dis
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_STANDARD = (os.path.dirname(dis.__file__) + os.sep, "<frozen ")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 
 _GLOBAL_READS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
