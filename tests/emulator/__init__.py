@@ -83,7 +83,7 @@ class EmulatedDriver(SimulatedDriver):
         stream.keep = memory = np.zeros(1024, np.uint32)
         stream.counters = SimpleNamespace(ptr=memory.ctypes.data)
         stream.live_rng, stream.scripts = None, SCRIPTS
-        stream.is_capturing = False
+        stream.is_capturing, stream.capability = False, None
         stream.report_address = lambda: self.faults.slot_for(this_thread().task)
         stream.zero = lambda array: array.fill(0)
         stream.generator = lambda seed, count: np.random.default_rng([seed, count])

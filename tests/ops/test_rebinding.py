@@ -187,10 +187,18 @@ def test_a_step_that_assigns_to_data_is_replayed_unless_the_old_memory_is_held(p
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_captured_step_rebinds_its_argument_at_every_call(dev):
-    step = bf.capture(lambda x: setattr(x, "data", x + 1))
-    for _ in range(5):
-        x = bf.zeros(1, device=dev)
-        old = x.data
-        step(x)
-        assert (old.item(), x.item()) == (0, 1)
+@pytest.mark.parametrize("is_view", [False, True])
+def test_a_captured_step_rebinds_its_argument_at_every_call(dev, is_view):
+    @bf.capture
+    def step(x):
+        before = x.data
+        x.data = x + 1
+        return before, x
+
+    for number in range(0, 60, 10):
+        memory = bf.full((2,), float(number), device=dev)
+        x = memory[1:] if is_view else memory.data
+        before, same = step(x)
+        memory += 5
+        assert same is x
+        assert (before[0].item(), x[0].item()) == (number + 5, number + 1)

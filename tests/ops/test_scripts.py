@@ -9,7 +9,12 @@ from support.processes import run_script
 from blobflow.ops.kernels.cuda.rehearsal import call_library, rehearse
 
 STREAM = SimpleNamespace(
-    ordinal=0, deterministic=False, card=None, counters=SimpleNamespace(ptr=7000), is_capturing=bool
+    ordinal=0,
+    deterministic=False,
+    card=None,
+    capability=None,
+    counters=SimpleNamespace(ptr=7000),
+    is_capturing=bool,
 )
 GEOMETRIES = {0: ((4,), np.dtype("float32"), 16, (4,)), 2: ((2, 2), np.dtype("int8"), 0, None)}
 

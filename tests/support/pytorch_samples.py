@@ -21,6 +21,7 @@ FLOAT64_NOISE = 1e-12  # where the true value is 0, and the inputs are below 10
 def _load():
     import torch
 
+    torch.set_num_threads(1)  # the samples are tiny, and other test processes want the cores
     # The import forbids setting torch.backends' flags, which other tests do.
     with torch.backends.__allow_nonbracketed_mutation(), warnings.catch_warnings(action="ignore"):
         from torch.testing._internal.common_methods_invocations import op_db

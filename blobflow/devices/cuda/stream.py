@@ -51,7 +51,6 @@ class Address(NamedTuple):
 class Card(NamedTuple):
     processors: int
     shared_bytes: int  # the most shared memory that a block may have
-    capability: tuple[int, int]
 
 
 class Stream:
@@ -79,7 +78,8 @@ class Stream:
         processors, shared_bytes = (
             runtime.deviceGetAttribute(n, ordinal) for n in _CARD_ATTRIBUTES
         )
-        self.card = Card(processors, shared_bytes, cards.capability_of(ordinal))
+        self.card = Card(processors, shared_bytes)
+        self.capability = cards.capability_of(ordinal)
         self.live_rng: int | None = None  # in a CUDA graph: where the random key of a replay is
         # For kernels whose last block finishes a sum. They leave the counters at zero.
         self.memory = [cupy.cuda.Memory(COUNTER_BYTES)]

@@ -139,7 +139,7 @@ class PythonCall:
             self.outcome = "recordings"
             outline = [] if candidate is None else candidate.outline
             self.summary = comparison.summarize(recorder, call.given, outline)
-        elif recorder.taking and not recorder.tasks:
+        elif recorder.taking and not recorder.tasks and not call.has_rebound_an_argument():
             self.outcome = serve(setup, call, candidate, gradients, self._note, self._now)
         if self.outcome == "plain_calls":
             setup.cache.remember(self._note)

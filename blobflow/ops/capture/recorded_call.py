@@ -43,12 +43,17 @@ class RecordedCall:
     def __init__(self, recorder: Recorder, real: Arguments, passed: Arguments) -> None:
         self.recorder, self.real, self.passed = recorder, real, passed
         self.given = {memory_of(leaf).storage for leaf in passed.leaves}
+        self._bindings = _bindings_of(passed)
         # Those that a recording can take from anywhere, with their positions among the leaves.
         self.movable: dict[Storage, int] = {
             memory_of(leaf).storage: index
             for index, leaf in enumerate(passed.leaves)
             if fills_memory(leaf) or leaf is not real.leaves[index]
         }
+
+    def has_rebound_an_argument(self) -> bool:
+        """Its tasks have then read memory that the argument no longer leads to."""
+        return self._bindings != _bindings_of(self.passed)
 
     def has_found(self, storage: Storage) -> bool:
         return storage.serial <= self.recorder.first_serial
@@ -64,3 +69,7 @@ class RecordedCall:
             and self.has_found(leaf.blob.storage)
             and leaf.blob.storage not in self.given
         ]
+
+
+def _bindings_of(arguments: Arguments) -> list[int]:
+    return [leaf._binding for leaf in arguments.leaves if isinstance(leaf, Tensor)]

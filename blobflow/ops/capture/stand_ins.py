@@ -13,6 +13,7 @@ from ...devices.storage import Storage
 from ...scheduler.task import Resource
 from ...scheduler.terms import READ
 from ..core import raw
+from ..core.rebinding import rebind
 from ..core.tensor import Tensor
 from . import trees, views
 from .arguments import Arguments, fills_memory, memory_of
@@ -27,15 +28,17 @@ class StandIns:
         self.real = self.passed = real
         self._originals: dict[Resource, Tensor] = {}  # by the stand-in's memory
         self._copies: dict[int, Tensor] = {}  # by the id of the original
+        self._given: dict[int, Tensor] = {}  # the step's aliases of them, whose `.data` it may set
         self._is_written_back = False
         for leaf in real.leaves:
             if spared is None or not isinstance(leaf, Tensor) or fills_memory(leaf):
                 continue
             if leaf.blob.storage.serial not in spared and id(leaf) not in self._copies:
                 self._copies[id(leaf)] = copy = views.stand_in(leaf)
+                self._given[id(leaf)] = raw.alias(copy)
                 self._originals[copy.blob.storage] = leaf
         if self._copies:
-            self.passed = _replaced(real, lambda leaf: self._copies.get(id(leaf), leaf))
+            self.passed = _replaced(real, lambda leaf: self._given.get(id(leaf), leaf))
 
     def would_diverge(self, accesses: Mapping[Resource, int]) -> bool:
         """Whether tasks change memory that they reach through a copy and in another way."""
@@ -68,9 +71,10 @@ class StandIns:
             copy = self._copies[id(original)]
             if copy.blob.storage.serial in written and not self._is_written_back:
                 raw.copy_into(original, copy)
-            original._trainable, original._grad = copy._trainable, copy._grad
-            if copy._node is not None:
-                original._node = copy._node
+            given = self._given[id(original)]
+            original._trainable, original._grad = given._trainable, given._grad
+            if given._node is not None:
+                original._node = given._node
 
     def without_copies(self, result: object) -> object:
         return trees.replaced(result, self._original) if self._copies else result
@@ -82,20 +86,26 @@ class StandIns:
         """
         blobs = [weakref.ref(copy.blob) for copy in self._copies.values()]
         self.passed = self.real
+        rebound = [(self._given[id(x)], x) for x in self._originals.values()]
+        rebound = [(given, x) for given, x in rebound if given._binding]
         self._copies.clear()
+        self._given.clear()
         kept = [blob for reference in blobs if (blob := reference()) is not None]
         for x in gc.get_referrers(*kept) if kept else ():
             if isinstance(x, Tensor) and x.blob.storage in self._originals:
                 original = self._originals[x.blob.storage]
                 x._point_at(original.blob, views.translated(x._layout, original._layout))
-        return bool(kept)
+        for given, original in rebound:
+            rebind(original, given)
+        return bool(kept or rebound)
 
     def _original(self, leaf: Array) -> Array:
+        for each in self._originals.values():
+            if leaf is self._given[id(each)]:
+                return each
         original = self._originals.get(memory_of(leaf).storage)
         if original is None or not isinstance(leaf, Tensor):
             return leaf
-        if leaf is self._copies[id(original)]:
-            return original
         if leaf.requires_grad:
             return leaf
         return raw.view(original, views.translated(leaf._layout, original._layout))

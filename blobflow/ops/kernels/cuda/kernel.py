@@ -112,7 +112,7 @@ class Kernel:
             KernelLaunch(*setup, self.packer.pack(*values)).start(stream.pointer, [])
 
     def _load(self, stream: Any) -> tuple[Any, int]:
-        compiled = compiler.load_function(self.source, self.name, stream.card.capability)
+        compiled = compiler.load_function(self.source, self.name, stream.capability)
         if "extern __shared__" in self.source:  # past 48 KiB, a kernel has to ask
             free = stream.card.shared_bytes - compiled.shared_size_bytes
             compiled.max_dynamic_shared_size_bytes = free

@@ -28,11 +28,15 @@ INLINE void load_normalised(A (&values)[V], const T* x, A mean, A inverse) {
   UNROLL for (int v = 0; v < V; ++v) values[v] = (values[v] - mean) * inverse;
 }
 
+// Never fused into a later sum, so that a value less the mean of itself is exactly 0.
+INLINE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+INLINE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
+
 INLINE void apply_weight(A (&values)[V], const W* weight, int c) {
   if (!weight) return;
   A factors[V];
   load(factors, weight + c);
-  UNROLL for (int v = 0; v < V; ++v) values[v] *= factors[v];
+  UNROLL for (int v = 0; v < V; ++v) values[v] = rounded_product(values[v], factors[v]);
 }
 
 KERNEL forward(const T* __restrict__ x, const W* __restrict__ weight, const W* __restrict__ bias,

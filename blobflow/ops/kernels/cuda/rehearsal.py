@@ -71,6 +71,7 @@ class Rehearsal:
             is_capturing=stream.is_capturing,
             ordinal=stream.ordinal,
             card=stream.card,
+            capability=stream.capability,
             counters=Place(arrays),
             report_address=self._report_address,
         )
