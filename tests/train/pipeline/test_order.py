@@ -24,9 +24,9 @@ from blobflow.graph.records import Run
 from blobflow.train import Pipeline
 
 
-def traced_step(pipeline, data):
+def traced_step(pipeline, data, loss_fn=ops.cross_entropy):
     with bf.trace() as trace:
-        pipeline.step(*data, ops.cross_entropy)
+        pipeline.step(*data, loss_fn)
     return trace
 
 
@@ -80,16 +80,36 @@ def test_workers_cannot_run_ahead_of_a_stuck_stage(workers, schedule, frozen, ex
         assert [forwards[index] for index in range(3)] == expected
 
 
+class AfterEarlierLosses(ops.Function):
+    """Its backward waits for every loss that has been submitted by then."""
+
+    @staticmethod
+    def forward(ctx, loss, losses):
+        ctx.losses = losses
+        losses.append(loss.detach())
+        return loss.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        grad.device.exec(lambda ctx: None, ctx.losses, [grad])
+        return grad, None
+
+
 @pytest.mark.parametrize("kind", ["cpu", "sim"])
 def test_1f1b_and_recomputation_hold_less_memory(kind, make_device):
     def peak(schedule, recompute=False):
         devices = [make_device(kind, 1) for _ in range(4)]
         stages = mlp_stages(4, 16, lambda: [layers.Tanh() for _ in range(6)])
         pipeline = Pipeline(stages, devices, 16, schedule, recompute=recompute)
-        data = batch(4096, 16, devices[0])
+        data, losses = batch(4096, 16, devices[0]), []
+
+        # Or an idle last stage would start gpipe's backward passes early, and so save memory.
+        def loss_fn(out, y):
+            return AfterEarlierLosses.apply(ops.cross_entropy(out, y), losses)
+
         with Gate() as gate:  # so that the host is ahead, as it is with a large model
             make_device("cpu", 1).exec(gate, writes=data[:1])
-            trace = traced_step(pipeline, data)
+            trace = traced_step(pipeline, data, loss_fn)
         gradients(pipeline)
         if kind == "sim":
             return sum(device.stats()["peak_memory_reserved"] for device in devices)
