@@ -48,16 +48,14 @@ def main() -> None:
     @bf.capture
     def step(x: bf.Tensor, y: bf.Tensor) -> bf.Tensor:
         optimizer.zero_grad()
-        loss = ops.cross_entropy(model(x), y)
-        loss.backward()
+        ops.cross_entropy(model(x), y).backward()
         optimizer.step()
-        return loss
+        return model.batch_loss()
 
     report(f"ranks: {world.size}, backend: {model.backend}")
     for epoch in range(1, options.epochs + 1):
         losses = [(step(x, y), len(x)) for x, y in loader]
-        # The last batch has one sample, so the other ranks' shards are empty and their loss NaN.
-        total = sum(loss.item() * count for loss, count in losses if count)
+        total = sum(loss.item() * count for loss, count in losses)
         report(f"epoch {epoch}: loss {world.sum(total) / len(loader.dataset[1]):.4f}")
 
     test = spirals(500, seed=1)

@@ -28,14 +28,14 @@ def make_model(width: int) -> layers.Sequential:
     return model.append(layers.Linear(width, ARMS))
 
 
-def own_device(name: str, seed: int) -> bf.Device:
-    """A new one for each stage, with random numbers of its own."""
+def own_device(name: str) -> bf.Device:
+    """A new one for each stage."""
     if name == "cpu":
-        return bf.CPU(workers=1, seed=seed)
+        return bf.CPU(workers=1)
     if name == "sim":
-        return bf.Simulated(seed=seed)
+        return bf.Simulated()
     if name.startswith("cuda:") and name[5:].isdecimal():
-        return bf.CUDA(int(name[5:]), seed=seed)
+        return bf.CUDA(int(name[5:]))
     raise ValueError(f"unknown device {name!r}; use cpu, sim or cuda:N")
 
 
@@ -86,8 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     try:
         with contextlib.ExitStack() as stack:
-            names = enumerate(options.devices)
-            run(options, [stack.enter_context(own_device(name, seed)) for seed, name in names])
+            run(options, [stack.enter_context(own_device(name)) for name in options.devices])
     except (ValueError, OSError, bf.DeviceUnavailableError) as error:
         raise SystemExit(f"error: {error}") from None
 

@@ -31,6 +31,8 @@ PAUSE_SHARE, LONGEST_PAUSE = 0.1, 0.01
 # Before MPI 4, a count has 31 bits.
 MOST_ELEMENTS = 1 << 30
 LISTED_RANKS = 8
+# The one collective that a rank may leave out. It then only says whether it `is_idle`.
+COUNTING = "add up the counts of its loss"
 
 
 class Channel:
@@ -39,6 +41,7 @@ class Channel:
         self.comm = mpi.COMM_WORLD.Dup()  # apart from the program's own messages
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
+        self.is_idle = False  # while this rank is known to have no samples
         self.device = CPU(1)
         self.token = self.device.blob(0, "uint8", "MPI communicator")
         if self.size > 1:
@@ -52,7 +55,7 @@ class Channel:
         writes: Sequence[Blob] = (),
     ) -> Task:
         """Run `action` once every rank has come here with the same `purpose`."""
-        run = partial(self._run, purpose, action)
+        run = partial(self._run, purpose, action, self.is_idle)
         task = self.device.exec(run, writes=[self.token, *writes], name=name)
         self.guard(self.device, self.token)
         return task
@@ -66,11 +69,11 @@ class Channel:
 
     def add_up(self, purpose: str, blob: Blob) -> None:
         """Replace a Blob in host memory by its sum over the ranks."""
-        self.submit("all-reduce", purpose, partial(self._add_up, _whole(blob)), [blob])
+        self.submit("all-reduce", purpose, partial(self._add_up, region_of(blob)), [blob])
 
     def broadcast(self, purpose: str, blob: Blob) -> None:
         """Replace a Blob in host memory by that of rank 0."""
-        self.submit("broadcast", purpose, partial(self._broadcast, _whole(blob)), [blob])
+        self.submit("broadcast", purpose, partial(self._broadcast, region_of(blob)), [blob])
 
     def gather(self, purpose: str, value: Any) -> list[Any]:
         """The `value` of each rank. It waits."""
@@ -78,16 +81,25 @@ class Channel:
         values: list[Any] = task.result()
         return values
 
-    def _run(self, purpose: str, action: Callable[[Context], Any] | None, ctx: Context) -> Any:
+    def _run(
+        self, purpose: str, action: Callable[[Context], Any] | None, is_idle: bool, ctx: Context
+    ) -> Any:
+        while purpose != COUNTING and COUNTING in (purposes := self._meet(purpose)):
+            self.comm.allgather(is_idle)
+        if purpose == COUNTING:
+            self._meet(purpose)
+        elif len(set(purposes)) > 1:
+            raise UsageError(_disagreement(purposes))
+        return None if action is None else action(ctx)
+
+    def _meet(self, purpose: str) -> list[str]:
         own = np.array([purpose.encode()], f"S{PURPOSE_BYTES}")
         found = np.empty(self.size, own.dtype)
         request = self.comm.Iallgather(own.view(np.uint8), found.view(np.uint8))
         start = time.monotonic()
         while not request.Test():
             time.sleep(min(PAUSE_SHARE * (time.monotonic() - start), LONGEST_PAUSE))
-        if (found != own).any():
-            raise UsageError(_disagreement([each.decode(errors="ignore") for each in found]))
-        return None if action is None else action(ctx)
+        return [each.decode(errors="ignore") for each in found]
 
     def _check(self, token: Storage, ctx: Context) -> None:
         if token.failure is not None and self.size > 1:
@@ -102,7 +114,7 @@ class Channel:
             self.comm.Bcast(piece)
 
 
-def _whole(blob: Blob) -> Region:
+def region_of(blob: Blob) -> Region:
     """A recorded task that held the Blob itself would keep its memory out of the replay's plan."""
     return new_region(blob.storage, blob.storage.geometry)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,8 +15,11 @@ from ...ops.core.tensor import Tensor
 from ...scheduler.errors import UsageError
 from ...scheduler.threads import this_thread
 from ..model_devices import devices_of
-from . import buckets, following, packing, transports
+from ..parts.blocks import opened
+from ..parts.watching import seen_by
+from . import buckets, following, packing, shards, transports
 from .channel import Channel
+from .counting import Block
 from .ranks import world
 from .reducer import Reducer, Reduction
 
@@ -29,8 +32,8 @@ _numbers = itertools.count(1)
 class DataParallel(Module):
     """Gives every rank the weights of rank 0, and after `backward` the joined batch's gradients.
 
-    The loss must be a mean over the rank's samples, which the first dimension of the first Tensor
-    argument counts. `backend` is "mpi", "nccl", or "auto": NCCL if each rank has a card of its own.
+    The samples are along the first dimension of the first Tensor argument. `backend` is "mpi",
+    "nccl", or "auto": NCCL if each rank has a card of its own.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class DataParallel(Module):
             device._seed_mask = self.rank * _SEED_STEP % 2**64
         self._reducer = Reducer(module, next(_numbers), channel, transport, limit)
         following.register(self._reducer)
+        shards.register(self._reducer)
 
     @property
     def rank(self) -> int:
@@ -70,42 +74,53 @@ class DataParallel(Module):
         return self._reducer.transport.name
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if not tracking.get() or following.is_accumulating(self._reducer):
+        if not tracking.get():
             return self.module(*args, **kwargs)
         if this_thread().interceptor is not None:
             raise UsageError(
                 "a DataParallel cannot be a stage of a Pipeline. Wrap the whole model, make the "
-                "stages of its layers, and step in `with model.accumulate(len(x)):`."
+                "stages of its layers, and step in `with model.accumulate():`."
             )
         self._reducer.check_unchanged()
-        samples = _count_samples([args, kwargs])
-        result = self.module(*args, **kwargs)
-        return result if samples is None else following.Shard(self._reducer, samples).mark(result)
+        return shards.call(self._reducer, args, kwargs)
 
     @contextmanager
-    def accumulate(self, samples: float | Tensor) -> Iterator[None]:
-        """Keep the block's `backward` calls local, and reduce what they add up to at its end.
+    def accumulate(self, samples: float | Tensor | None = None) -> Iterator[None]:
+        """Add up the gradients of the block's `backward` calls here, and reduce them at its end.
 
-        That sum must be the gradient of a mean over this rank's `samples`. Under `bf.capture`,
-        pass a count that changes as a Tensor.
+        With `samples`, you say that their sum is the gradient of a mean over that many things.
+        Under `bf.capture`, pass a count that changes as a Tensor.
         """
-        weight, reducer = packing.as_weight("samples", samples), self._reducer
+        weight = None if samples is None else packing.as_weight("samples", samples)
+        reducer = self._reducer
         if following.is_accumulating(reducer):
             raise UsageError("accumulate() was entered again inside its own block")
         reducer.check_unchanged()
         earlier = [(x, x.grad) for _, x in reducer.parameters]
         self.zero_grad()
-        reducer.accumulating = True
-        try:
-            yield
-            leaves = {id(x): [x, x.grad] for x, _ in earlier if x._trainable and x.grad is not None}
-        finally:
-            reducer.accumulating = False
-            for x, grad in earlier:
-                x.grad = grad
-        with no_grad():
-            Reduction(reducer, weight).finish(leaves)
-            _add_to_gradients(leaves)
+        block = Block(reducer.counter, reducer.ids, weight)
+        with reducer.counter.idle_if(isinstance(weight, float) and weight == 0):
+            reducer.block = block
+            try:
+                with opened(block):
+                    yield
+                leaves = {
+                    id(x): [x, x.grad] for x, _ in earlier if x._trainable and x.grad is not None
+                }
+            finally:
+                reducer.block = None
+                for x, grad in earlier:
+                    x.grad = grad
+            with no_grad(), seen_by():
+                Reduction(reducer, block.weight, block.samples).finish(leaves)
+                _add_to_gradients(leaves)
+        reducer.losses.keep(block.losses, block.weight)
+
+    def batch_loss(self) -> Tensor:
+        """The joined batch's loss, for the last `backward` or `accumulate`. It is collective."""
+        loss, weight = self._reducer.losses.last(self._reducer.parameters[0][1].device)
+        mean: Tensor = self.world.mean(loss, weight)
+        return mean
 
     def __repr__(self) -> str:
         place = f"rank {self.rank} of {self.world_size}, backend={self.backend!r}"
@@ -144,17 +159,6 @@ def _broadcast(channel: Channel, state: buckets.Named) -> None:
         if channel.rank > 0:
             with no_grad():
                 x.copy_(values)
-
-
-def _count_samples(items: Iterable[Any]) -> int | None:
-    for item in items:
-        if isinstance(item, Tensor) and item.shape:
-            return item.shape[0]
-        if isinstance(item, (tuple, list, dict)):
-            found = _count_samples(item.values() if isinstance(item, dict) else item)
-            if found is not None:
-                return found
-    return None
 
 
 def _add_to_gradients(leaves: autograd.Leaves) -> None:

@@ -5,38 +5,22 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from ...devices.assumptions import current_assumptions
-from ...ops.capture import trees
-from ...ops.core import autograd, raw
+from ...ops.core import autograd
 from ...ops.core.autograd import Follower, Leaves, Node
 from ...ops.core.tensor import Tensor
 from ...scheduler.errors import UsageError
+from ...scheduler.threads import this_thread
+from ..parts.watching import pause, seen_by
 from .buckets import Bucket
 from .reducer import Reducer, Reduction
+from .shards import Shard, samples_of
+from .weighing import Weighing
 
 _END = 0  # after the rank of every node
 
 _reducers: weakref.WeakSet[Reducer] = weakref.WeakSet()
-
-
-class Shard:
-    """One call of a model. It is the backward of its results, where a walk finds it."""
-
-    def __init__(self, reducer: Reducer, samples: int) -> None:
-        self.reducer, self.samples = reducer, samples
-
-    def __call__(self, grad: Tensor, needs: list[bool]) -> tuple[Tensor]:
-        return (grad,)
-
-    def mark(self, result: Any) -> Any:
-        return trees.mapped(result, self._marked)
-
-    def _marked(self, leaf: Any) -> Any:
-        if isinstance(leaf, Tensor) and leaf.requires_grad:
-            return autograd.attach(raw.alias(leaf), "DataParallel", (leaf,), self)
-        return leaf
 
 
 def register(reducer: Reducer) -> None:
@@ -51,7 +35,7 @@ def register(reducer: Reducer) -> None:
 
 def is_accumulating(reducer: Reducer) -> bool:
     """A step that is recorded in one state is not replayed in the other."""
-    state, assumptions = reducer.accumulating, current_assumptions()
+    state, assumptions = reducer.block is not None, current_assumptions()
     if assumptions is not None and assumptions.is_new(reducer):
         is_as_found = partial(_is_in_state, weakref.ref(reducer), state)
         assumptions.require(is_as_found, "the state of DataParallel")
@@ -60,7 +44,11 @@ def is_accumulating(reducer: Reducer) -> bool:
 
 def _is_in_state(reference: Callable[[], Reducer | None], accumulating: bool) -> bool:
     reducer = reference()
-    return reducer is not None and reducer.accumulating == accumulating and not reducer.superseded
+    return (
+        reducer is not None
+        and (reducer.block is not None) == accumulating
+        and not reducer.superseded
+    )
 
 
 def _listen(root: Tensor, nodes: set[Node], retain_graph: bool) -> Follower | None:
@@ -76,26 +64,42 @@ def _listen(root: Tensor, nodes: set[Node], retain_graph: bool) -> Follower | No
             if edge is not None and type(edge.source) is not Node:
                 key = id(edge.source)
                 final_at[key] = max(final_at.get(key, node.rank), node.rank)
-    reductions = []
     # The order must not depend on the graph, which may differ from rank to rank.
-    for reducer in sorted(_reducers, key=lambda reducer: -reducer.number):
-        samples = [shard.samples for shard in shards if shard.reducer is reducer]
-        if (not samples and reducer.ids.isdisjoint(final_at)) or is_accumulating(reducer):
-            continue
-        if not samples:
+    reached = [
+        reducer
+        for reducer in sorted(_reducers, key=lambda reducer: -reducer.number)
+        if not reducer.ids.isdisjoint(final_at) or any(each.reducer is reducer for each in shards)
+    ]
+    local = [reducer for reducer in reached if is_accumulating(reducer)]
+    # A Pipeline has seen to its own loss. Its other walks start from an empty root.
+    is_settled = this_thread().interceptor is not None or root.shape == (0,)
+    for reducer in reached:
+        has_weight = reducer.block is not None and (is_settled or reducer.block.is_weighted)
+        if not has_weight and all(shard.reducer is not reducer for shard in shards):
             raise UsageError(
                 "backward reaches the parameters of a DataParallel, but no result of calling it, "
                 "so the size of this rank's shard is unknown. Call the wrapper and not its "
                 "module, or put this step (a Pipeline's too) in `with model.accumulate(samples):`."
             )
-        reductions.append(Reduction(reducer, float(sum(samples))))
-    return _Walk(reductions, final_at) if reductions else None
+    if not reached or (is_settled and local == reached):
+        return _Walk([], final_at, None)
+    with seen_by():
+        weighing = Weighing(reached, shards, root, nodes, retain_graph)
+    reductions = [
+        Reduction(reducer, weighing.weight, float(samples_of(reducer, shards)))
+        for reducer in reached
+        if reducer not in local
+    ]
+    return _Walk(reductions, final_at, weighing)
 
 
 class _Walk:
-    def __init__(self, reductions: list[Reduction], final_at: dict[int, int]) -> None:
-        self.reductions = reductions
-        first = min(final_at.values())
+    def __init__(
+        self, reductions: list[Reduction], final_at: dict[int, int], weighing: Weighing | None
+    ) -> None:
+        self.reductions, self.weighing = reductions, weighing
+        pause(True)
+        first = min(final_at.values(), default=_END)
         self.due: dict[Bucket, int] = {
             bucket: max(final_at.get(id(x), first) for x in bucket.members)
             for reduction in reductions
@@ -103,6 +107,15 @@ class _Walk:
         }
 
     def __call__(self, rank: int, leaves: Leaves) -> None:
+        if self.weighing is not None and self.reductions:
+            with self.weighing.counter.idle_if(self.weighing.is_idle):
+                self._advance(rank, leaves)
+        if rank == _END:
+            if self.weighing is not None:
+                self.weighing.finish(leaves)
+            pause(False)
+
+    def _advance(self, rank: int, leaves: Leaves) -> None:
         for reduction in self.reductions:
             if not reduction.advance(leaves, lambda bucket: self.due[bucket] <= rank):
                 return

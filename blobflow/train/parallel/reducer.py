@@ -20,6 +20,8 @@ from ...scheduler.threads import this_thread
 from . import buckets, packing
 from .buckets import Bucket
 from .channel import Channel
+from .counting import Block, Counter
+from .losses import Losses
 from .transports import Finish, Transport
 
 Flags = tuple[bool, ...]  # for each trained parameter, in the order of the buckets
@@ -37,7 +39,9 @@ class Reducer:
         self.places = _places(module)
         self.ids = {id(parameter) for _, parameter in self.parameters}
         self.norms = [entry for entry in module.named_modules() if isinstance(entry[1], _BatchNorm)]
-        self.accumulating = False
+        self.counter = Counter(channel)
+        self.block: Block | None = None  # of `accumulate`, while it is open
+        self.losses = Losses()
         self.superseded = False
         self.last_used: dict[Flags, Flags] = {}  # what all ranks used, by what this one did
         self._outline: object = None
@@ -104,8 +108,9 @@ class Reducer:
 class Reduction:
     """One pass over the buckets. It takes gradients out of `leaves`, and puts their means in."""
 
-    def __init__(self, reducer: Reducer, samples: packing.Weight) -> None:
-        self.reducer, self.samples = reducer, samples
+    def __init__(self, reducer: Reducer, weight: packing.Weight, samples: packing.Weight) -> None:
+        """The gradients are averaged by `weight`, and the running statistics by `samples`."""
+        self.reducer, self.weight, self.samples = reducer, weight, samples
         gradients, self.statistics = reducer.plan()
         self.waiting = deque(gradients)
         self.started: list[tuple[Bucket, Tensor, Finish]] = []
@@ -117,13 +122,13 @@ class Reduction:
             bucket = self.waiting.popleft()
             grads = [leaves.pop(id(x), (x, None))[1] for x in bucket.members]
             self.used += [grad is not None for grad in grads]
-            self.started.append(self._start(bucket, grads))
+            self.started.append(self._start(bucket, grads, self.weight))
         return not self.waiting
 
     def finish(self, leaves: Leaves) -> None:
         """A parameter that no rank used gets no gradient, as in one process."""
         self.advance(leaves, lambda bucket: True)
-        statistics = [self._start(bucket, [*bucket.members]) for bucket in self.statistics]
+        statistics = [self._start(each, [*each.members], self.samples) for each in self.statistics]
         used = iter(self.reducer.used_anywhere(tuple(self.used)))
         for _, _, finish in (*self.started, *statistics):
             finish()
@@ -137,9 +142,11 @@ class Reduction:
             packing.unpack(total, bucket.members, None)
         self.started.clear()
 
-    def _start(self, bucket: Bucket, parts: list[Tensor | None]) -> tuple[Bucket, Tensor, Finish]:
+    def _start(
+        self, bucket: Bucket, parts: list[Tensor | None], weight: packing.Weight
+    ) -> tuple[Bucket, Tensor, Finish]:
         layouts, device = [x._layout for x in bucket.members], bucket.members[0].device
-        total = packing.pack(parts, layouts, self.samples, device, bucket.dtype)
+        total = packing.pack(parts, layouts, weight, device, bucket.dtype)
         return bucket, total, self.reducer.transport.start(bucket.purpose, total.blob)
 
 

@@ -48,14 +48,13 @@ def _kinds(value: Any) -> str:
     return type(value).__name__
 
 
-def joined(results: Sequence[Any]) -> Any:
-    """The results for the micro-batches, as one for the batch."""
+def joined(results: Sequence[Any], dims: Sequence[int | None]) -> Any:
+    """The results for the micro-batches, as one. One with no dimension is the same in all."""
     if len(results) == 1:
         return results[0]
-    columns = list(zip(*map(tensors_in, results), strict=True))
-    if any(not column[0].shape for column in columns):
-        raise ValueError("the last stage gave a 0-d Tensor, which has no samples to join")
-    return with_tensors(results[0], [ops.cat(column) for column in columns])
+    columns = zip(zip(*map(tensors_in, results), strict=True), dims, strict=True)
+    wholes = [column[0] if dim is None else ops.cat(column, dim) for column, dim in columns]
+    return with_tensors(results[0], wholes)
 
 
 class Feed:

@@ -15,10 +15,11 @@ from ...ops.capture.reads import ALL, Path, note_read
 from ...ops.core import movement
 from ...ops.core.tensor import Tensor
 from . import batches, flow
+from .random_streams import keep_apart
 from .splitting import is_plain_sequential
 from .submitter import Slots
 from .timetable import SCHEDULES
-from .weighting import LossFunction, checked_reduction
+from .weighting import LossFunction, check_reduction
 
 
 class Pipeline(Module):
@@ -57,13 +58,14 @@ class Pipeline(Module):
     ) -> Tensor:
         """Return `loss_fn(self(x), y)`, and add its gradients as `backward` does. It does not wait.
 
-        `reduction` says whether `loss_fn` gives the "mean" or the "sum" over samples. The default
-        is the setting of that name in `loss_fn`, or else "mean".
+        A loss that cannot be split is refused, unless `reduction` says to take the "mean" or the
+        "sum" of the micro-batches' losses.
         """
         if isinstance(loss_fn, Module):  # its settings may be used without calling it
             note_read(loss_fn, (ALL,))
         rows = batches.cuts(self._check_settings(), x, y)
-        reduction = checked_reduction(loss_fn, reduction)
+        check_reduction(loss_fn, reduction)
+        keep_apart(self._stages.devices)
         step = flow.Step(self._stages, rows, self.schedule, self.recompute)
         if current_assumptions() is None and not sinks:
             return step.run(x, y, loss_fn, reduction)
@@ -72,7 +74,9 @@ class Pipeline(Module):
 
     def forward(self, x: Any) -> Any:
         """The result for the whole batch, on the last device."""
-        return flow.forward(self._stages, x, batches.cuts(self._check_settings(), x))
+        rows = batches.cuts(self._check_settings(), x)
+        keep_apart(self._stages.devices)
+        return flow.forward(self._stages, x, rows)
 
     def _children(self) -> list[tuple[str, Module]]:
         """Parts of one Sequential keep their names, and so the keys of its `state_dict`."""

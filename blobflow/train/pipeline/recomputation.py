@@ -2,35 +2,43 @@
 
 Random keys cannot be used again: a replay deals out new ones, inside its CUDA graphs. So what was
 drawn is kept instead, which for dropout is one bit for each value.
+The host's generators are set back. Whatever else the second run does differently is an error.
 """
 
 from __future__ import annotations
 
+import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
+
+from numpy.typing import NDArray
 
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.storage import Storage
 from ...devices.transfers import mover
 from ...layers import Module
+from ...ops.core.layout import Layout
 from ...ops.core.modes import mask_keeper
 from ...ops.core.tensor import Tensor
 from ...scheduler.errors import UsageError
+from ...scheduler.origins import locate, user_origin
 from ...scheduler.task import Task, declare
 from ...scheduler.terms import READ
 from .boundaries import Parcel, copy_later
+from .host_random import HostRandom
 from .submitter import Submitter
 
 
 class Recomputation:
-    """Made before the first run of `modules` on `parcels`."""
+    """Made before the first run of `modules` on `parcels`. It watches the ops of both runs."""
 
-    def __init__(self, modules: Iterable[Module], parcels: Iterable[Parcel]) -> None:
-        self._draws = Draws()
+    def __init__(self, modules: Sequence[Module], parcels: Iterable[Parcel]) -> None:
+        self._draws, self._host = Draws(), HostRandom(modules)
+        self._seen: deque[object] = deque()  # what the ops of the first run got from Python
         self._inputs = [(parcel, list(map(_Snapshot, parcel.tensors))) for parcel in parcels]
         self._buffers: list[tuple[dict[str, Any], str, _Snapshot]] = []
         snapshots: dict[int, _Snapshot] = {}
@@ -41,8 +49,42 @@ class Recomputation:
                         snapshots[id(buffer)] = _Snapshot(buffer)
                     self._buffers.append((attributes, name, snapshots[id(buffer)]))
 
+    def run(self, submitter: Submitter) -> AbstractContextManager[None]:
+        return self._second_run(submitter) if self._draws.repeating else self._first_run(submitter)
+
+    def launching(self, name: str, kernel: object, inputs: Sequence[object], *rest: object) -> None:
+        if numbers := [each for each in inputs if isinstance(each, (int, float))]:
+            self._see(name, repr(numbers))
+
+    def attached(self, name: str, inputs: Sequence[object], result: Tensor) -> None:
+        self._see(name, result.shape)
+
+    def sliced(self, x: Tensor, key: tuple[object, ...], result: Layout) -> None:
+        self._see("a slice", key)
+
+    def uploading(self, values: NDArray[Any]) -> None:
+        self._see("tensor", zlib.crc32(values.tobytes()))
+
+    def reduced(self, *arguments: object) -> None:
+        """It is seen as it is launched."""
+
+    def fetched(self, *arguments: object) -> None:
+        """It changes nothing."""
+
+    def _see(self, name: str, details: object) -> None:
+        if not self._draws.repeating:
+            self._seen.append((name, details))
+        elif not self._seen or self._seen.popleft() != (name, details):
+            raise _unrepeatable(f"gave {name} ({locate(user_origin())}) other arguments")
+
     @contextmanager
-    def first_run(self, submitter: Submitter) -> Iterator[None]:
+    def _first_run(self, submitter: Submitter) -> Iterator[None]:
+        with self._host.noting(), self._keeping_draws(submitter):
+            yield
+        self._draws.repeating = True
+
+    @contextmanager
+    def _keeping_draws(self, submitter: Submitter) -> Iterator[None]:
         submitter.draws = self._draws
         token = mask_keeper.set(self._draws.mask)
         try:
@@ -52,22 +94,23 @@ class Recomputation:
             submitter.draws = None
 
     @contextmanager
-    def second_run(self, submitter: Submitter) -> Iterator[None]:
+    def _second_run(self, submitter: Submitter) -> Iterator[None]:
         """The parcels are full again. Running statistics are old copies, and are thrown away."""
-        self._draws.repeating = True
         for parcel, snapshots in self._inputs:
             parcel.tensors = [snapshot.value() for snapshot in snapshots]
         current = [attributes[name] for attributes, name, _ in self._buffers]
         try:
             for attributes, name, snapshot in self._buffers:
                 attributes[name] = snapshot.value()
-            with self.first_run(submitter):
+            with self._host.repeating(), self._keeping_draws(submitter):
                 yield
         finally:
             for (attributes, name, _), buffer in zip(self._buffers, current, strict=True):
                 attributes[name] = buffer
         if self._draws.kept:
             raise _unrepeatable()
+        if self._seen:
+            raise _unrepeatable("ran fewer ops")
 
 
 class _Snapshot:
@@ -137,8 +180,9 @@ def _copy(move: Any, sources: list[Storage], targets: list[Storage], ctx: Any) -
         move(target.array(), source.array())
 
 
-def _unrepeatable() -> UsageError:
+def _unrepeatable(difference: str = "used other random ops") -> UsageError:
     return UsageError(
-        "a stage used other random ops when it was recomputed than the first time. With "
-        "recompute=True, what it runs must follow from its input and its buffers alone."
+        f"a stage {difference} when it was recomputed than the first time. With recompute=True, "
+        "what it runs must follow from its input, its buffers and random numbers that can be "
+        "repeated: those of ops, `random`, `np.random`, and generators that are its attributes."
     )

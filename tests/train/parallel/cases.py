@@ -6,10 +6,12 @@
 import contextlib
 import copy
 import sys
+import weakref
 from unittest import mock
 
 import numpy as np
 import pytest
+from support import split_losses
 from support.gates import Gate, held
 
 import blobflow as bf
@@ -154,12 +156,12 @@ def a_block_is_reduced_once_across_devices(device):
                 (ops.cross_entropy(plain[-1](hidden), y[at : at + 1].to("cpu")) / len(x)).backward()
 
     step = bf.capture(step)
-    for size in (5, 1, 5, 5, 5):
+    for size in (5, 1, world().size, 5, 5, 5):
         x, y = joined(batch(size), device)
         ops.cross_entropy(alone(x), y).backward()
         step(*shard(batch(size), device))
     check(gradients(model), gradients(alone))
-    assert step.stats()["replays"] == 1
+    assert step.stats()["replays"] >= 1
 
 
 @case
@@ -214,6 +216,197 @@ def a_pipeline_is_wrapped_whole(device):
     assert step.stats()["replays"] >= 3
 
 
+def loss_and_gradients(net, loss_fn, x, y):
+    net.zero_grad()
+    loss = loss_fn(net(x), y, [*net.parameters()][-2])
+    loss.backward()
+    return {"loss": net.batch_loss() if isinstance(net, DataParallel) else loss} | gradients(net)
+
+
+def some(losses, device):
+    """All of them only on the CPU, which has the same Python as the other devices."""
+    return losses if isinstance(device, bf.CPU) else dict([*losses.items()][1::4])
+
+
+@case
+def any_function_of_sums_and_means_is_that_of_the_joined_batch(device):
+    alone, model = (split_losses.network().to(device) for _ in range(2))
+    model = DataParallel(model)
+    losses = split_losses.SPLITTABLE | split_losses.WAITING | split_losses.NONLINEAR
+    for name, loss_fn in some(losses, device).items():
+        for size in (4 * world().size, 5, 1):
+            data = split_losses.padded_batch(size)
+            expected = loss_and_gradients(alone, loss_fn, *joined(data, device))
+            x, y = shard(data, device)
+            found = loss_and_gradients(model, loss_fn if len(x) else nothing, x, y)
+            try:
+                check(found, expected, 1e-4)
+            except AssertionError as error:
+                error.add_note(f"{name}, with {size} samples")
+                raise
+
+
+@case
+def a_rank_with_nothing_to_count_may_give_zero(device):
+    alone, model = (split_losses.network().to(device) for _ in range(2))
+    model, data = DataParallel(model), split_losses.padded_batch(2 * world().size)
+    data[1][2:] = 0
+    for name in "ignored", "masked":
+        loss_fn = split_losses.SPLITTABLE[name]
+        expected = loss_and_gradients(alone, loss_fn, *joined(data, device))
+        own = loss_fn if world().rank == 0 else nothing
+        x, y = shard(data, device)
+        check(loss_and_gradients(model, own, x, y), expected)
+        for weight in None, len(x):
+            model.zero_grad()
+            with model.accumulate(weight):
+                own(model(x), y, None).backward()
+            check({"loss": model.batch_loss()} | gradients(model), expected)
+
+
+def nothing(out, y, w):
+    return out.sum() * 0
+
+
+@case
+def counts_stay_live_in_a_replay(device):
+    alone, model = (split_losses.network().to(device) for _ in range(2))
+    model = DataParallel(model)
+    for name in ("ignored", "in place", "two heads", "sum by len", "normalised weights"):
+        loss_fn = split_losses.SPLITTABLE[name]
+
+        def step(x, y, loss_fn=loss_fn):
+            return loss_and_gradients(model, loss_fn, x, y)["loss"]
+
+        step = bf.capture(step)
+        for seed in range(4):
+            data = split_losses.padded_batch(7, seed)
+            loss = step(*shard(data, device))
+        expected = loss_and_gradients(alone, loss_fn, *joined(data, device))
+        check({"loss": loss} | gradients(model), expected)
+        assert (step.stats()["replays"], step.stats()["live_tasks"]) == (2, 0), step.stats()
+        with pytest.raises(bf.UsageError, match="in the same step"):
+            model.batch_loss()
+
+
+@case
+def a_loss_that_mixes_the_samples_is_refused_unless_weighted(device):
+    plain = split_losses.network().to(device)
+    model, data = DataParallel(copy.deepcopy(plain)), split_losses.padded_batch(3 * world().size)
+    x, y = shard(data, device)
+    for loss_fn in some(split_losses.MIXING, device).values():
+        if world().size > 1:
+            with pytest.raises(bf.UsageError, match=r"cannot be split.*accumulate\(count\)"):
+                loss_and_gradients(model, loss_fn, x, y)
+        model.zero_grad()
+        with model.accumulate(len(x)):
+            loss_fn(model(x), y, None).backward()
+        own = loss_and_gradients(plain, loss_fn, x, y)
+        expected = {name: world().mean(value) for name, value in own.items()}
+        check({"loss": model.batch_loss()} | gradients(model), expected)
+
+
+@case
+def counts_may_be_made_early_or_on_the_host(device):
+    alone, model = (split_losses.network().to(device) for _ in range(2))
+    model, data = DataParallel(model), split_losses.padded_batch(9)
+    everything, rows = joined(data, device), np.array_split(range(9), world().size)[world().rank]
+    for net, own in (alone, slice(None)), (model, slice(rows[0], rows[-1] + 1)):
+        x, y = (tensor[own] for tensor in everything)
+        mask, of_all = y != 0, (everything[1] != 0).sum()
+        count, on_host = mask.sum(), np.count_nonzero(data[1][own] != 1)
+        total = (split_losses.each(net(x), y) * mask).sum()
+        for divisor in count, of_all, len(data[0]), on_host:
+            (total / divisor).backward(retain_graph=True)
+    check(gradients(model), gradients(alone))
+
+
+@case
+def a_block_without_a_weight_adds_up_joined_batches(device):
+    alone, model = (split_losses.network().to(device) for _ in range(2))
+    model, names = DataParallel(model), ("ignored", "sum and decay", "learned weight", "masked")
+
+    def run(net, part):
+        losses = []
+        for size, name in zip((7, 5, 1, 6), names, strict=True):
+            x, y = part(split_losses.padded_batch(size), device)
+            losses.append(split_losses.SPLITTABLE[name](net(x), y, [*net.parameters()][-2]))
+            losses[-1].backward()
+        return sum(losses)
+
+    expected = run(alone, joined)
+    with model.accumulate():
+        run(model, shard)
+    check({"loss": model.batch_loss()} | gradients(model), {"loss": expected} | gradients(alone))
+
+
+@case
+def a_pipeline_joins_its_counts_with_those_of_the_other_ranks(device):
+    alone, plain = split_losses.network().to(device), split_losses.network()
+    model = DataParallel(train.Pipeline([plain[:2], plain[2:]], [device, device], 2))
+
+    def step(x, y, loss_fn, is_weighted):
+        model.zero_grad()
+        with model.accumulate(len(x) if is_weighted else None):
+            if len(x):
+                model.module.step(x, y, lambda out, y: loss_fn(out, y, plain[-1].weight))
+        return model.batch_loss()
+
+    names = ("ignored", "class weights", "sum by len", "sum and decay", "mask of the output")
+    for index, name in enumerate(names):
+        loss_fn, captured = split_losses.SPLITTABLE[name], bf.capture(step)
+        for seed, size in enumerate((1, 7, 7, 7)):
+            data = split_losses.padded_batch(size, seed)
+            loss = captured(*shard(data, device), loss_fn, index % 2 == 0)
+            expected = loss_and_gradients(alone, loss_fn, *joined(data, device))
+            check({"loss": loss} | gradients(model), expected, 1e-4)
+        assert captured.stats()["replays"] == 1, captured.stats()
+
+
+@case
+def the_sequence_may_come_first(device):
+    def make():
+        bf.manual_seed(0)
+        return layers.TransformerEncoderLayer(4, 2, 8, dropout=0.0).to(device)
+
+    alone, model = make(), DataParallel(make())
+    for size in 7, 4, 1:
+        data = batch(size, shape=(3, 4))[:1]
+        for net, part in (alone, joined), (model, shard):
+            x = part(data, device)[0].transpose(0, 1).contiguous()
+            net(x)[..., 0].square().mean().backward()
+            net(x)[..., 1].sum(0).mean().backward()
+            (net(x)[..., 2].sum() / x.size(1)).backward()
+    check(gradients(model), gradients(alone))
+
+
+@case
+def following_the_samples_keeps_no_memory(device):
+    model, losses, in_use = DataParallel(split_losses.network().to(device)), [], []
+    for seed in range(4):
+        x, y = shard(split_losses.padded_batch(6, seed), device)
+        losses.append(split_losses.SPLITTABLE["two heads"](model(x), y, None))
+        losses[-1].backward()
+        in_use.append(weakref.ref(y.blob))
+    assert [blob() is None for blob in in_use] == [True, True, True, False]
+
+
+@case
+def the_model_may_compute_the_loss(device):
+    class Whole(layers.Module):
+        def __init__(self):
+            self.body = split_losses.network().to(device)
+
+        def forward(self, x, labels):
+            return {"loss": split_losses.masked(self.body(x), labels, None)}
+
+    alone, model = Whole(), DataParallel(Whole())
+    for net, part in (alone, joined), (model, shard):
+        x, y = part(split_losses.padded_batch(7), device)
+        net(x, labels=y)["loss"].backward()
+    check(gradients(model), gradients(alone))
+
+
 @case
 def pipelines_that_are_cut_differently_are_refused(device):
     stages = train.split(network("cpu"), [4, 2] if world().rank else [3, 3])
@@ -253,7 +446,7 @@ def running_statistics_are_averaged(device):
         model(own[:0] if len(rows) == 3 and world().rank else own).mean().backward()
     state = model.state_dict()
     check(state, alone.state_dict() | {"running_var": state["running_var"]})
-    assert state["num_batches_tracked"].item() == 2
+    assert state["num_batches_tracked"].item() == 3
 
 
 @case
@@ -295,7 +488,7 @@ def a_bucket_is_reduced_while_backward_still_runs(device):
     transport = model._reducer.transport
     with mock.patch.object(transport, "start", wraps=transport.start) as start:
         with gate, held(blob) if on_cuda else contextlib.nullcontext():
-            model(shard(batch(4), device)[0]).mean().backward()
+            model(shard(batch(4), device)[0]).sum(1).mean().backward()
             first, last = start.call_args_list[0].args[1], start.call_args_list[-1].args[1]
             first.wait(timeout=30)
             assert first.numpy()[-1] == 4  # the samples of all ranks

@@ -43,6 +43,7 @@ FAULTS = {
     "sys.exit": ({"during": "sys.exit(1)"}, "rank 1 is about to end its program"),
     "ending early": ({"during": "break"}, "rank 0 is about to reduce the gradients of model 1"),
     "another collective": ({"during": "model.world.sum(1)"}, "rank 1 is about to sum a value"),
+    "another loss": ({"during": "model(x).sum().backward()"}, "losses have different terms"),
     "freezing on one rank": ({"during": "model.module.bias.requires_grad_(False)"}, "out of step"),
 }
 

@@ -172,7 +172,8 @@ def test_steps_leave_no_memory_behind(make_device, schedule):
 
 def test_a_checkpoint_has_the_random_state_of_a_stage_without_weights(pair, tmp_path):
     pipeline, x = Pipeline([layers.Linear(1, 64), layers.Dropout()], pair, 2), bf.ones((2, 1))
-    bf.train.save(tmp_path / "run", pipeline)
+    optimizer = bf.train.SGD(pipeline.parameters(), lr=0.1)
+    bf.train.save(tmp_path / "run", pipeline, optimizer)
     expected = pipeline(x).numpy()
-    bf.train.load(tmp_path / "run", pipeline)
+    bf.train.load(tmp_path / "run", pipeline, optimizer)
     assert pipeline(x).numpy().tolist() == expected.tolist()

@@ -1,4 +1,5 @@
 import copy
+import random
 
 import numpy as np
 import pytest
@@ -75,5 +76,50 @@ def test_a_stage_that_draws_otherwise_the_second_time_is_refused(make_device):
 
     stages = mlp_stages(1, extra=lambda: [Apply(fickle)])
     pipeline = Pipeline(stages, [make_device("cpu")], 2, "gpipe", recompute=True)
-    with pytest.raises(bf.UsageError, match="other random ops when it was recomputed"):
+    with pytest.raises(bf.UsageError, match="when it was recomputed than the first time"):
+        pipeline.step(*batch(), ops.cross_entropy)
+
+
+def _noise(self, x):
+    return x * bf.tensor(self.rng.random(x.shape).astype("float32"), x.device)
+
+
+HOST_NOISE = {
+    "random": lambda: Apply(lambda _, x: x * random.random()),
+    "skipped": lambda: Apply(lambda _, x: x.tanh() if random.random() < 0.5 else x),
+    "np.random": lambda: Apply(lambda _, x: x + np.random.rand(8).astype("float32")),  # noqa: NPY002
+    "Generator": lambda: Apply(_noise, rng=np.random.default_rng(1)),
+    "RandomState": lambda: Apply(_noise, rng=np.random.RandomState(1)),
+    "method": lambda: Apply(lambda self, x: x * self.draw(), draw=random.Random(1).random),
+}
+
+
+@pytest.mark.parametrize("schedule", ["gpipe", "1f1b"])
+@pytest.mark.parametrize("name", HOST_NOISE)
+def test_random_numbers_of_the_host_are_repeated(name, schedule):
+    results = []
+    for recompute in (False, True):
+        random.seed(3)
+        np.random.seed(3)  # noqa: NPY002
+        stages = mlp_stages(extra=lambda: [HOST_NOISE[name]()])
+        pipeline = Pipeline(stages, ["cpu"] * 3, 4, schedule, recompute=recompute)
+        losses = [pipeline.step(*batch(), ops.cross_entropy).numpy() for _ in range(2)]
+        results.append([*losses, *gradients(pipeline), random.random()])
+    assert_same_bits(*results)
+
+
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda rng, x: x * rng.random(),
+        lambda rng, x: x * bf.tensor(rng.random(x.shape).astype("float32")),
+        lambda rng, x: x.tanh() if rng.random() < 0.5 else x,
+    ],
+    ids=["number", "array", "branch"],
+)
+def test_those_of_a_generator_out_of_reach_are_refused(noise):
+    rng = np.random.default_rng(0)
+    stages = mlp_stages(2, extra=lambda: [Apply(lambda _, x: noise(rng, x))])
+    pipeline = Pipeline(stages, ["cpu"] * 2, 4, "gpipe", recompute=True)
+    with pytest.raises(bf.UsageError, match="generators that are its attributes"):
         pipeline.step(*batch(), ops.cross_entropy)
