@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """What optimizers share: parameter groups, state on the device, and fused updates."""
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from ..devices.assumptions import current_assumptions
 from ..devices.device import Device
 from ..layers.parameter import clear_gradients
 from ..ops.capture.reads import Item, Path
-from ..ops.core import assignment, creation, gradients, mirrors, mixed, raw
-from ..ops.core.base import blob_of, is_mirror, type_name
+from ..ops.core import assignment, creation, mirrors, mixed, raw
+from ..ops.core.base import blob_of, check_fits, is_mirror, type_name
 from ..ops.core.launch import launch
 from ..ops.core.layout import strided
 from ..ops.core.tensor import Tensor
@@ -313,5 +314,5 @@ def _arranged_like(param: Tensor, grad: Tensor) -> Tensor:
     layout = grad._layout
     if layout is param._layout and layout.dense and grad.device is param.device:
         return grad
-    gradients.check_fits(param, grad, "its .grad")
+    check_fits(param, grad, "its .grad")
     return grad if _lies_like(param, grad) else raw.copy_into(raw.new_like(param), grad)

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Streams, events and memory of one NVIDIA GPU, through CuPy."""
 
 from __future__ import annotations

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """`view`, `reshape`, `flatten` and `contiguous`, which alias or copy where PyTorch's do.
 
 |                    | Our layout allows a view | It does not |
@@ -28,10 +29,7 @@ def view(input: Tensor, *shape: Any) -> Tensor:
 def reshape(input: Tensor, *shape: Any) -> Tensor:
     """An alias where PyTorch gives one, and otherwise a copy."""
     raw.check_tensors("reshape", input)
-    new = views.full_shape(views.as_sizes(shape), input)
-    if layouts.reshaped(input._layout.nominal or input._layout, new) is None:
-        input = movement.arranged(input, None)
-    return _alias(input, new)
+    return _reshaped(input, views.full_shape(views.as_sizes(shape), input))
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -40,7 +38,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     start, end = views.as_dim(start_dim, len(shape)), views.as_dim(end_dim, len(shape))
     if start > end:
         raise ValueError(f"flatten got start_dim {start_dim} after end_dim {end_dim}")
-    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 def contiguous(input: Tensor, memory_format: str = "contiguous") -> Tensor:
@@ -48,6 +46,12 @@ def contiguous(input: Tensor, memory_format: str = "contiguous") -> Tensor:
     if nominal is None or memory_format != "contiguous":
         return movement.contiguous(input, memory_format)
     return _row_major(input) if nominal.contiguous else movement.arranged(input, None)
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    if layouts.reshaped(x._layout.nominal or x._layout, shape) is None:
+        x = movement.arranged(x, None)
+    return _alias(x, shape)
 
 
 def _alias(x: Tensor, shape: Shape) -> Tensor:

@@ -3,7 +3,7 @@ cimport cython
 from ...devices.storage cimport Storage
 from ...scheduler.origins cimport user_origin
 from ...scheduler.threads cimport ThreadState, this_thread
-from .base cimport TensorState, blob_of, is_mirror, node_of
+from .base cimport TensorState, check_fits, blob_of, is_mirror, node_of
 from .layout cimport Layout
 
 

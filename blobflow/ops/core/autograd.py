@@ -19,7 +19,7 @@ from ...scheduler.passes import InBackward
 from ...scheduler.threads import ThreadState, this_thread
 from ..dtypes import FLOATS
 from . import assignment, gradients, raw
-from .base import TensorState, ViewOf, blob_of, is_mirror, node_of
+from .base import TensorState, ViewOf, blob_of, check_fits, is_mirror, node_of
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
@@ -275,8 +275,8 @@ def _deliver(leaves: Leaves, taken: set[Any]) -> int:
             continue
         existing = leaf.grad
         if leaf._binding:
-            gradients.check_fits(leaf, grad, "the gradient from backward")
-            gradients.check_fits(leaf, existing, "its .grad")
+            check_fits(leaf, grad, "the gradient from backward")
+            check_fits(leaf, existing, "its .grad")
         if existing is not None:
             assignment.accumulate(existing, grad)
             continue

@@ -25,6 +25,7 @@ cdef int settle(TensorState x) except -1
 cpdef Blob blob_of(TensorState x)
 cpdef Region region_of(TensorState x)
 cpdef object node_of(TensorState x)
+cpdef check_fits(TensorState leaf, TensorState grad, str what)
 
 cdef long long _stamps
 cpdef long long stamp_of(TensorState x) noexcept

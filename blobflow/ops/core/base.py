@@ -10,6 +10,7 @@ from ...devices.arguments import DType, Shape
 from ...devices.blob import Blob
 from ...devices.device import Device
 from ...devices.storage import Region, new_region
+from ...scheduler.errors import UsageError
 from ...scheduler.threads import this_thread
 from .layout import Layout
 
@@ -156,6 +157,18 @@ def stamp_of(x: TensorState | None) -> int:
         _stamps += 1
         x._stamp = _stamps
     return x._stamp
+
+
+def check_fits(leaf: TensorState, grad: TensorState | None, what: str) -> None:
+    """Assigning to `.data` may have changed the shape, dtype or device of either."""
+    if grad is None:
+        return
+    if grad.shape != leaf.shape or grad.dtype != leaf.dtype or grad.device is not leaf.device:
+        raise UsageError(
+            f"a parameter is now {leaf.dtype}{list(leaf.shape)} on {leaf.device}, but {what} is "
+            f"{grad.dtype}{list(grad.shape)} on {grad.device}. After such a change by `.data =`, "
+            "call zero_grad() and run the forward pass again."
+        )
 
 
 def check_tensors(op: str, *tensors: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from ...devices.device import Device
-from ...scheduler.errors import UsageError
 from ..kernels.elementwise import Formula
 from ..math import reductions
 from . import later, movement, raw
@@ -45,18 +44,6 @@ def conform(grad: Tensor, layout: Layout, device: Device) -> Tensor:
     if grad.dtype != layout.dtype:
         grad = raw.converted(grad, layout.dtype)
     return grad if grad.device is device else movement.moved(grad, device)
-
-
-def check_fits(leaf: Tensor, grad: Tensor | None, what: str) -> None:
-    """Assigning to `.data` may have changed the shape, dtype or device of either."""
-    if grad is None:
-        return
-    if grad.shape != leaf.shape or grad.dtype != leaf.dtype or grad.device is not leaf.device:
-        raise UsageError(
-            f"a parameter is now {leaf.dtype}{list(leaf.shape)} on {leaf.device}, but {what} is "
-            f"{grad.dtype}{list(grad.shape)} on {grad.device}. After such a change by `.data =`, "
-            "call zero_grad() and run the forward pass again."
-        )
 
 
 def add(first: Tensor, second: Tensor) -> Tensor:

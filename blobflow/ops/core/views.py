@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Ops that give another view of the same memory, and so submit nothing."""
 
 from __future__ import annotations

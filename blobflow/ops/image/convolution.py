@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Convolution. Results are stored channels-last."""
 
 from __future__ import annotations

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Matrix products."""
 
 from __future__ import annotations
@@ -168,5 +169,7 @@ def _backward(
         dx = raw.reshape(dx, plan.input_shape)
     if needs[1]:
         dw = raw.allocate(grad.device, plan.dw)
-        launch("linear weight gradient", kernels.gemm, (swapped(grad), x), (dw,), plan.tf32)
+        launch(
+            "linear weight gradient", kernels.gemm, (raw.permute(grad, (1, 0)), x), (dw,), plan.tf32
+        )
     return dx, dw, finish_bias()

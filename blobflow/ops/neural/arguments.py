@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Checks that the ops of this family share."""
 
 from __future__ import annotations

@@ -1,3 +1,4 @@
+# cython: annotation_typing=False
 """Losses over classes. 16-bit input is computed in float32."""
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ def reduced(losses: Tensor, reduction: str) -> Tensor:
 
 def loss_dtype(*operands: Tensor) -> DType:
     """That of the operands, but no less than float32 in mixed precision, as under autocast."""
-    dtype = promote(*(x.dtype for x in operands))
+    dtype = promote(*[x.dtype for x in operands])
     return widened(dtype) if current_precision() == "bfloat16" else dtype
 
 
@@ -132,7 +133,7 @@ def _labels(
 def _rows(x: Tensor) -> Tensor:
     """As (samples, classes)."""
     if x.ndim <= 2:
-        return x if x.ndim == 2 else x[None]
+        return x if x.ndim == 2 else x.unsqueeze(0)
     x = x.permute(0, *range(2, x.ndim), 1)
     return views.reshape(x, math.prod(x.shape[:-1]), x.shape[-1])
 
