@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,11 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from contenders import CASES, Blobflow, Case, PyTorch, first_weights
+from turns import CHECKED_STEPS, disagreeing, print_times, time_in_turns
 
-RUNS, STEPS = 5, 20
-CHECKED_STEPS = 10
-# Of the fall in PyTorch's loss over the checked steps, so a step that learns nothing cannot pass.
-TOLERANCE = {"float32": 0.02, "bfloat16": 0.15}
 CACHES = ("BLOBFLOW_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH")
 RATIOS = (
     ("torch eager", "eager"),
@@ -53,19 +49,8 @@ def compare(case: Case, compiled: bool) -> dict[str, Any]:
         contenders["torch compiled"] = _warmed(PyTorch(case, graph=True, compiled=True))
 
     losses = _losses(case, contenders)
-    expected = losses["torch eager"]
-    worst = {
-        name: max(abs(a - b) for a, b in zip(found, expected, strict=True))
-        / (expected[0] - expected[-1])
-        for name, found in losses.items()
-    }
-    wrong = [name for name, error in worst.items() if not 0 <= error <= TOLERANCE[case.precision]]
-
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(RUNS):  # in turn, so that a drift of the machine is shared
-        for name, contender in contenders.items():
-            _milliseconds(contender)  # the last contender has left the host's caches cold
-            times[name].append(_milliseconds(contender))
+    wrong = disagreeing(losses, losses["torch eager"], case.precision)
+    times = time_in_turns(contenders)
     setting = (
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, "
         f"cuDNN {torch.backends.cudnn.version()}, CuPy {cupy.__version__}"
@@ -101,14 +86,6 @@ def _losses(case: Case, contenders: dict[str, Any]) -> dict[str, list[float]]:
     return losses
 
 
-def _milliseconds(contender: Any) -> float:
-    start = time.perf_counter()
-    for _ in range(STEPS):
-        contender.step()
-    contender.wait()
-    return (time.perf_counter() - start) / STEPS * 1e3
-
-
 def _start(job: str, name: str, **environment: str) -> subprocess.Popen[str]:
     command = [sys.executable, __file__, name, "--job", job]
     return subprocess.Popen(
@@ -122,19 +99,10 @@ def _finish(process: subprocess.Popen[str]) -> Any:
 
 
 def _report(name: str, result: Any) -> None:
-    times = result["times"]
     print(f"\n{name}: {result['setting']}")
     if result["wrong"]:
         print(f"  THE LOSSES DISAGREE for {', '.join(result['wrong'])}: {result['losses']}")
-    for contender, runs in times.items():
-        print(
-            f"  {contender:15} {statistics.median(runs):8.3f} ms ({min(runs):.3f}-{max(runs):.3f})"
-        )
-    for theirs, ours in RATIOS:
-        if theirs in times:
-            ratios = [a / b for a, b in zip(times[theirs], times[ours], strict=True)]
-            spread = f"({min(ratios):.2f}-{max(ratios):.2f})"
-            print(f"  {theirs} / {ours}: {statistics.median(ratios):.2f} {spread}")
+    print_times(result["times"], RATIOS)
     print("  MiB: " + ", ".join(f"{who} {n / 2**20:.0f}" for who, n in result["memory"].items()))
     seconds, mebibytes = result["cold"]["seconds"], result["cold"]["bytes"] / 2**20
     print(f"  first call to replay, empty caches: {seconds:.1f} s, {mebibytes:.0f} MiB", flush=True)
