@@ -15,6 +15,7 @@ from .base import UNTRACKED, ViewOf
 from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
+from .watching import watchers
 
 
 def as_dim(dim: Any, ndim: int) -> int:
@@ -158,4 +159,7 @@ def basic_index(input: Tensor, key: tuple[Any, ...]) -> Tensor:
         return whole
 
     layout = layouts.indexed(input._layout, key)
+    if watchers:
+        for watcher in watchers.copy():
+            watcher.sliced(input, key, layout)
     return make_view("slice", input, layout, lambda x: basic_index(x, key), undo)

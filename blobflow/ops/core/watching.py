@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from .layout import Layout
     from .tensor import Tensor
 
 
@@ -33,6 +34,9 @@ class Watcher(Protocol):
 
     def uploading(self, values: NDArray[Any]) -> None:
         """Before values from the host become a Tensor."""
+
+    def sliced(self, x: Tensor, key: tuple[object, ...], result: Layout) -> None:
+        """As a view is taken by integers and slices. Along a size of 1, only the key shows that."""
 
     def fetched(self, x: Tensor, values: NDArray[Any]) -> None:
         """After the host has read a Tensor."""
