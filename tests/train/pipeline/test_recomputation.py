@@ -114,8 +114,9 @@ def test_random_numbers_of_the_host_are_repeated(name, schedule):
         lambda rng, x: x * rng.random(),
         lambda rng, x: x * bf.tensor(rng.random(x.shape).astype("float32")),
         lambda rng, x: x.tanh() if rng.random() < 0.5 else x,
+        lambda rng, x: x + x[:, rng.integers(8), None],
     ],
-    ids=["number", "array", "branch"],
+    ids=["number", "array", "branch", "index"],
 )
 def test_those_of_a_generator_out_of_reach_are_refused(noise):
     rng = np.random.default_rng(0)

@@ -44,7 +44,7 @@ ACROSS = {
 
 
 @pytest.mark.parametrize("name", ACROSS)
-@pytest.mark.parametrize("length", [12])
+@pytest.mark.parametrize("length", [12, 4])
 @pytest.mark.parametrize("place", [0, 1])
 def test_a_sequence_that_comes_first_is_refused(name, length, place):
     stages, x = [layers.Linear(8, 8)], bf.randn(length, 3, 8)

@@ -92,7 +92,7 @@ def test_a_loss_that_cannot_be_split_is_refused_unless_told_how(name):
     check(loss_fn, 8, 1)
 
 
-@pytest.mark.parametrize("name", ["root", "dice", "max", "contrastive"])
+@pytest.mark.parametrize("name", ["root", "dice", "max", "contrastive", "first sample"])
 def test_microbatches_of_one_sample_are_refused_too(name):
     with pytest.raises(bf.UsageError, match="cannot be split"):
         check((NONLINEAR | MIXING)[name], 3, 3)
