@@ -19,6 +19,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from contenders import as_cuda_graph
+from cpu_parts.timing import CORES
 from language_models import MODELS, Config, build
 from training import CACHES
 from turns import CHECKED_STEPS, STEPS, disagreeing, print_times, time_in_turns
@@ -81,6 +82,8 @@ class PyTorch:
 
         self.gpu = gpu = device != "cpu"
         self.wait = torch.cuda.synchronize if gpu else lambda: None
+        if not gpu:
+            torch.set_num_threads(CORES)  # as many as we use, whatever OMP_NUM_THREADS says
         model = build(config, torch).to(device)
         optimizer = torch.optim.AdamW(model.parameters(), **ADAMW, fused=True, capturable=gpu)
         inputs = [torch.from_numpy(array).to(device) for array in config.data()]
@@ -154,12 +157,13 @@ def compare(config: Config, args: argparse.Namespace) -> bool:
     if wrong := disagreeing(losses, expected, PRECISION[args.device]):
         print(f"  THE LOSSES DISAGREE for {', '.join(wrong)}: {losses}")
 
+    before = ours.function.stats()
     times = time_in_turns(contenders, STEPS if gpu else 5)
     print_times(times, [(name, "replay") for name in rivals])
     stats = ours.function.stats()
-    replayed = (stats["plain_calls"], stats["recordings"], stats["reruns"]) == (1, 1, 0)
+    replayed = all(stats[key] == before[key] for key in ("plain_calls", "recordings", "reruns"))
     if not replayed:
-        print(f"  THE STEP WAS NOT ALWAYS REPLAYED: {stats}")
+        print(f"  NOT EVERY TIMED STEP WAS A REPLAY: {stats}")
     if args.profile:
         _print_tasks(ours)
         if gpu and find_spec("torch"):
