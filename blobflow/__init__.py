@@ -66,7 +66,7 @@ else:
         return _importlib.import_module(f"{__name__}.{module}")
 
     def __getattr__(name):
-        if name in _STACK or name == "graph":
+        if name in _STACK or name in ("graph", "ir"):
             return _load(name)  # Python sets the attribute once the package is whole
         if name in _SHORT:
             return __getattr__(_SHORT[name])

@@ -14,8 +14,9 @@ from blobflow.train.parallel import launching
 
 HEAVY = {"cupy", "cudnn", "nvmath", "networkx", "ml_dtypes", "mpi4py", "sklearn", "PIL"}
 ROOT = Path(__file__).parents[1]
-CORE = ["scheduler", "devices", "ops", "layers", "train"]
+CORE = ["scheduler", "devices", "ir", "ops", "layers", "train"]
 MAY_IMPORT = {part: set(CORE[: index + 1]) for index, part in enumerate(CORE)} | {
+    "ir": {"ir"},
     "graph": {"scheduler", "devices", "graph"},
     "testing": {*CORE, "graph", "testing"},
 }
@@ -61,6 +62,11 @@ def test_the_scheduler_needs_only_the_standard_library():
     packages = {name.partition(".")[0] for _, name in imports_under("scheduler")}
     # `import cython` is for the compiler, and leaves nothing in the built module.
     assert packages - sys.stdlib_module_names == {"blobflow", "cython"}
+
+
+def test_the_ir_needs_only_numpy():
+    packages = {name.partition(".")[0] for _, name in imports_under("ir")}
+    assert packages - sys.stdlib_module_names == {"blobflow", "numpy"}
 
 
 def loaded_by(source, **environment):

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-import numpy as np
-
+from .. import ir
 from ..devices.device import Device
 from ..ops.core import creation, raw
 from ..ops.core.launch import launch
@@ -15,8 +14,8 @@ from ..ops.core.tensor import Tensor
 from ..ops.dtypes import float32, float64
 from ..ops.kernels import clipping
 
-_ROOT = Pointwise("gradient norm", np.power, "pow(a, b)")
-_LARGER = Pointwise("gradient maximum", np.maximum, "a > b || a != a ? a : b")
+_ROOT = Pointwise("gradient norm", lambda a, b: a**b)
+_LARGER = Pointwise("gradient maximum", ir.maximum)
 
 
 def clip_grad_norm_(

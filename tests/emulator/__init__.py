@@ -90,11 +90,14 @@ class EmulatedDriver(SimulatedDriver):
         return stream
 
 
-def build(self, stream):
-    source = self.source
+def for_host(source):
     for pattern, replacement in REWRITES.items():
         source = re.sub(pattern, replacement, source)
-    source = f"""{RUNTIME}{source}
+    return source
+
+
+def build(self, stream):
+    source = f"""{RUNTIME}{for_host(self.source)}
 extern "C" void launch(const unsigned* sizes, const char* parameters) {{
   emulator::launch({self.name}, sizes, parameters);
 }}"""

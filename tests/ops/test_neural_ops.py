@@ -7,7 +7,7 @@ import pytest
 
 import blobflow as bf
 from blobflow import ops
-from blobflow.ops.kernels import gaussian
+from blobflow.ir import gaussian
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("float64", 3e-16), ("float32", 1e-7)])

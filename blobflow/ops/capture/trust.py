@@ -21,7 +21,7 @@ from ...devices.device import Device
 
 # These read Python state only through their arguments, `_paths_read` and `Assumptions`.
 _OWN = (
-    *("scheduler", "devices", "ops"),
+    *("scheduler", "devices", "ir", "ops"),
     *("layers.module", "layers.containers", "layers.conversions", "layers.paths"),
     *("train.optimizer", "train.rules", "train.clipping", "train.pipeline", "train.parallel"),
     "train.parts",

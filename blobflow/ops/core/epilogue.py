@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
+from ... import ir
 from ...devices.arguments import DType
 from ..kernels import columns
 from . import raw
@@ -13,7 +12,7 @@ from .launch import launch
 from .pointwise import Pointwise
 from .tensor import Tensor
 
-RELU_GRADIENT = Pointwise("relu backward", lambda a, b: np.where(b > 0, a, 0), "b > 0 ? a : 0")
+RELU_GRADIENT = Pointwise("relu backward", lambda a, b: ir.where(b > 0, a, 0))
 
 
 def epilogue_backward(

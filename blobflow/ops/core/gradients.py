@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ...devices.device import Device
 from ..kernels.elementwise import Formula
 from ..math import reductions
@@ -13,9 +11,9 @@ from .layout import Layout, packed
 from .tensor import Tensor
 
 _SUMS = (
-    Formula(np.add, "a + b"),
-    Formula(lambda a, b, c: a + b + c, "a + b + c"),
-    Formula(lambda a, b, c, d: a + b + c + d, "a + b + c + d"),
+    Formula(lambda a, b: a + b),
+    Formula(lambda a, b, c: a + b + c),
+    Formula(lambda a, b, c, d: a + b + c + d),
 )
 
 

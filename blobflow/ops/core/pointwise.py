@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import ir
 from ...devices.arguments import DType
 from ..dtypes import (
     FLOATS,
@@ -63,7 +64,7 @@ def comparing(dtype: DType) -> tuple[DType, DType]:
 
 
 class Pointwise:
-    """One elementwise op: its formula in NumPy and in CUDA C, and a gradient for each operand.
+    """One elementwise op: its definition, which `ir` traces, and a gradient for each operand.
 
     The operands are named a, b, c, d. A gradient is a function of `g`, the gradient of the result,
     and of whichever operands it names, or `y`, the result. Only those are kept for backward.
@@ -72,13 +73,12 @@ class Pointwise:
     def __init__(
         self,
         name: str,
-        numpy: Callable[..., Any],
-        cuda: str,
+        definition: ir.Definition,
         *gradients: Callable[..., Tensor] | None,
         typing: Typing = same,
     ) -> None:
         self.name = name
-        self.formula = elementwise.Formula(numpy, cuda)
+        self.formula = elementwise.Formula(definition)
         self.typing = typing
         self.gradients = gradients
         self.uses = [

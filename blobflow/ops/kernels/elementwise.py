@@ -1,14 +1,16 @@
-"""Elementwise kernels, from one formula in NumPy and one in CUDA C."""
+"""Elementwise kernels, each from one scalar expression."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import Context
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ... import ir
+from ...devices.kernel_faults import error_for
 from ..dtypes import widened
 from .cpu.elementwise import LEAST_TO_SPLIT, in_chunks
 from .cuda import pointwise
@@ -25,10 +27,12 @@ class Formula:
 
     is_cheap = True
 
-    def __init__(self, numpy: Callable[..., Any], cuda: str) -> None:
-        self.numpy = numpy
-        self.cuda = cuda
-        self.is_ufunc = isinstance(numpy, np.ufunc)
+    def __init__(self, definition: ir.Definition) -> None:
+        self.expression = ir.trace(definition)
+        self.arity = ir.arity(definition)
+        self.numpy = ir.to_numpy(self.expression, self.arity, error_for)
+        self.cuda = ir.to_cuda(self.expression)
+        self.is_ufunc = isinstance(self.numpy, np.ufunc)
 
     def __call__(self, ctx: Any, *arguments: Any) -> None:
         operands, out, computed = arguments[:-2], arguments[-2], arguments[-1]

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ..dtypes import FLOATS
 from . import elementwise, libraries
 from .cpu import products as cpu
 from .cuda.kernel import ceil_div, load
 
-_BIAS = elementwise.Formula(np.add, "a + b")
-_RELU = elementwise.Formula(lambda a: np.maximum(a, 0), "a < 0 ? 0 : a")
-_BIAS_RELU = elementwise.Formula(lambda a, b: np.maximum(a + b, 0), "a + b < 0 ? 0 : a + b")
+_BIAS = elementwise.Formula(lambda a, b: a + b)
+_RELU = elementwise.Formula(lambda a: ir.maximum(a, 0))
+_BIAS_RELU = elementwise.Formula(lambda a, b: ir.maximum(a + b, 0))
 
 
 def gemm(

@@ -2,41 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...devices.kernel_faults import Fault, error_for
+from ... import ir
+from ...devices.kernel_faults import Fault
 from ..core import assignment, fusion, raw
 from ..core.later import recipe_of
 from ..core.pointwise import Operand, Pointwise, common_dtype, floating, numeric
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, boolean
 
-Array = np.ndarray[Any, Any]
+
+def _checked(result: ir.Scalar, divisor: ir.Scalar) -> ir.Scalar:
+    """Fails the task for an integer divided by zero."""
+    return ir.check(ir.is_float(divisor) | (divisor != 0), result, Fault.ZERO_DIVISOR)
 
 
-def _dividing(function: np.ufunc, cuda: str) -> tuple[Callable[[Array, Array], Array], str]:
-    """Both formulas, made to fail the task for an integer divided by zero."""
-
-    def checked(a: Array, b: Array) -> Array:
-        if b.dtype not in FLOATS and a.size and not b.all():
-            raise error_for(Fault.ZERO_DIVISOR)
-        result: Array = function(a, b)
-        return result
-
-    return checked, f"!is_float<A>::value && b == 0 ? FAULT(ZERO_DIVISOR, 0, 0) : {cuda}"
-
-
-ADD = Pointwise("add", np.add, "a + b", lambda g: g, lambda g: g)
-SUB = Pointwise("sub", np.subtract, "a - b", lambda g: g, lambda g: -g, typing=numeric)
-MUL = Pointwise("mul", np.multiply, "a * b", lambda g, b: g * b, lambda g, a: g * a)
+ADD = Pointwise("add", lambda a, b: a + b, lambda g: g, lambda g: g)
+SUB = Pointwise("sub", lambda a, b: a - b, lambda g: g, lambda g: -g, typing=numeric)
+MUL = Pointwise("mul", lambda a, b: a * b, lambda g, b: g * b, lambda g, a: g * a)
 # The factor is an operand, so that the product is made in the dtype of the sum.
 _ADD_SCALED = Pointwise(
     "add",
     lambda a, b, c: a + b * c,
-    "a + b * c",
     lambda g: g,
     lambda g, c: g * c,
     lambda g, b: g * b,
@@ -44,30 +34,29 @@ _ADD_SCALED = Pointwise(
 _SUB_SCALED = Pointwise(
     "sub",
     lambda a, b, c: a - b * c,
-    "a - b * c",
     lambda g: g,
     lambda g, c: -g * c,
     lambda g, b: -g * b,
     typing=numeric,
 )
 DIV = Pointwise(
-    "div", np.divide, "a / b", lambda g, b: g / b, lambda g, b, y: -g * y / b, typing=floating
+    "div", lambda a, b: a / b, lambda g, b: g / b, lambda g, b, y: -g * y / b, typing=floating
 )
 FLOOR_DIVIDE = Pointwise(
     "floor_divide",
-    *_dividing(np.floor_divide, "floor_divide(a, b)"),
+    lambda a, b: _checked(a // b, b),
     lambda g: raw.new_like(g),
     lambda g: raw.new_like(g),
     typing=numeric,
 )
 REMAINDER = Pointwise(
     "remainder",
-    *_dividing(np.remainder, "modulo(a, b)"),
+    lambda a, b: _checked(a % b, b),
     lambda g: g,
     lambda g, a, b: -g * floor_divide(a, b),
     typing=numeric,
 )
-NEG = Pointwise("neg", np.negative, "-a", lambda g: -g, typing=numeric)
+NEG = Pointwise("neg", lambda a: -a, lambda g: -g, typing=numeric)
 
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:

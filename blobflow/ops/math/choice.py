@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ...devices.arguments import check_holds
 from ..core import assignment, creation, raw
 from ..core import layout as layouts
@@ -14,18 +13,10 @@ from ..core.pointwise import Operand, Pointwise
 from ..core.tensor import Tensor
 from ..dtypes import FLOATS, boolean
 
-WHERE = Pointwise(
-    "where",
-    np.where,
-    "a ? b : c",
-    None,
-    lambda g, a: where(a, g, 0),
-    lambda g, a: where(a, 0, g),
-)
+WHERE = Pointwise("where", ir.where, None, lambda g, a: where(a, g, 0), lambda g, a: where(a, 0, g))
 MASKED_FILL = Pointwise(
     "masked_fill",
-    lambda a, b, c: np.where(b, c, a),
-    "b ? c : a",
+    lambda a, b, c: ir.where(b, c, a),
     lambda g, b: where(b, 0, g),
     None,
     lambda g, b: where(b, g, 0),
@@ -33,49 +24,32 @@ MASKED_FILL = Pointwise(
 
 # The gradient `a` where `b` beats `c`, and half of it at a tie.
 _SHARE = Pointwise(
-    "maximum backward",
-    lambda a, b, c: np.where(b < c, 0, np.where(b == c, a / 2, a)),
-    "b < c ? 0 : b == c ? a / 2 : a",
+    "maximum backward", lambda a, b, c: ir.where(b < c, 0, ir.where(b == c, a / 2, a))
 )
 MAXIMUM = Pointwise(
-    "maximum",
-    np.maximum,
-    "maximum(a, b)",
-    lambda g, a, b: _SHARE(g, a, b),
-    lambda g, a, b: _SHARE(g, b, a),
+    "maximum", ir.maximum, lambda g, a, b: _SHARE(g, a, b), lambda g, a, b: _SHARE(g, b, a)
 )
 MINIMUM = Pointwise(
-    "minimum",
-    np.minimum,
-    "minimum(a, b)",
-    lambda g, a, b: _SHARE(g, b, a),
-    lambda g, a, b: _SHARE(g, a, b),
+    "minimum", ir.minimum, lambda g, a, b: _SHARE(g, b, a), lambda g, a, b: _SHARE(g, a, b)
 )
 
-_INSIDE = Pointwise(
-    "clamp backward",
-    lambda a, b, c, d: np.where((b >= c) & (b <= d), a, 0),
-    "b >= c && b <= d ? a : 0",
-)
+_INSIDE = Pointwise("clamp backward", lambda a, b, c, d: ir.where((b >= c) & (b <= d), a, 0))
 CLAMP = Pointwise(
     "clamp",
-    lambda a, b, c: np.minimum(np.maximum(a, b), c),
-    "minimum(maximum(a, b), c)",
+    lambda a, b, c: ir.minimum(ir.maximum(a, b), c),
     lambda g, a, b, c: _INSIDE(g, a, b, c),
     lambda g, a, b, c: where((a < b) & (b < c), g, 0),
     lambda g, a, b, c: where((a > c) | (c < b), g, 0),
 )
 CLAMP_MIN = Pointwise(
     "clamp",
-    np.maximum,
-    "maximum(a, b)",
+    ir.maximum,
     lambda g, a, b: _INSIDE(g, a, b, math.inf),
     lambda g, a, b: where(a < b, g, 0),
 )
 CLAMP_MAX = Pointwise(
     "clamp",
-    np.minimum,
-    "minimum(a, b)",
+    ir.minimum,
     lambda g, a, b: _INSIDE(g, a, -math.inf, b),
     lambda g, a, b: where(a > b, g, 0),
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import ir
 from ...devices.arguments import as_count, check_holds
 from ...devices.registry import resolve
 from ..core import creation, raw, views
@@ -23,16 +24,13 @@ Array = np.ndarray[Any, Any]
 empty = creation.zeros  # zeros cost nothing if a task overwrites them first
 
 
-def _spaced(index: Array, start: Array, end: Array, last: Array) -> Array:
+def _spaced(index: ir.Scalar, start: ir.Scalar, end: ir.Scalar, last: ir.Scalar) -> ir.Scalar:
+    """Each half counts from its own end, so both ends are exact."""
     step = (end - start) / last
-    values: Array = np.where(2 * index < last, start + step * index, end - step * (last - index))
-    return values
+    return ir.where(2 * index < last, start + step * index, end - step * (last - index))
 
 
-# Each half counts from its own end, so both ends are exact.
-_SPACED = Pointwise(
-    "linspace", _spaced, "2 * a < d ? b + (c - b) / d * a : c - (c - b) / d * (d - a)"
-)
+_SPACED = Pointwise("linspace", _spaced)
 
 
 def from_numpy(ndarray: Array) -> Tensor:

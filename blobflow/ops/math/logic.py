@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from ... import ir
 from ...devices.arguments import DType
 from ..core import raw
 from ..core.pointwise import Operand, Pointwise, comparing, exact
@@ -15,23 +16,23 @@ def _truth(dtype: DType) -> tuple[DType, DType]:
     return boolean, boolean
 
 
-EQ = Pointwise("eq", np.equal, "a == b", typing=comparing)
-NE = Pointwise("ne", np.not_equal, "a != b", typing=comparing)
-LT = Pointwise("lt", np.less, "a < b", typing=comparing)
-LE = Pointwise("le", np.less_equal, "a <= b", typing=comparing)
-GT = Pointwise("gt", np.greater, "a > b", typing=comparing)
-GE = Pointwise("ge", np.greater_equal, "a >= b", typing=comparing)
-ISNAN = Pointwise("isnan", np.isnan, "a != a", typing=comparing)
-ISINF = Pointwise("isinf", np.isinf, "a == a && a - a != 0", typing=comparing)
-ISFINITE = Pointwise("isfinite", np.isfinite, "a - a == 0", typing=comparing)
-LOGICAL_AND = Pointwise("logical_and", np.logical_and, "a && b", typing=_truth)
-LOGICAL_OR = Pointwise("logical_or", np.logical_or, "a || b", typing=_truth)
-LOGICAL_XOR = Pointwise("logical_xor", np.logical_xor, "a != b", typing=_truth)
-LOGICAL_NOT = Pointwise("logical_not", np.logical_not, "!a", typing=_truth)
-BITWISE_AND = Pointwise("bitwise_and", np.bitwise_and, "a & b", typing=exact)
-BITWISE_OR = Pointwise("bitwise_or", np.bitwise_or, "a | b", typing=exact)
-BITWISE_XOR = Pointwise("bitwise_xor", np.bitwise_xor, "a ^ b", typing=exact)
-BITWISE_NOT = Pointwise("bitwise_not", np.invert, "~a", typing=exact)
+EQ = Pointwise("eq", lambda a, b: a == b, typing=comparing)
+NE = Pointwise("ne", lambda a, b: a != b, typing=comparing)
+LT = Pointwise("lt", lambda a, b: a < b, typing=comparing)
+LE = Pointwise("le", lambda a, b: a <= b, typing=comparing)
+GT = Pointwise("gt", lambda a, b: a > b, typing=comparing)
+GE = Pointwise("ge", lambda a, b: a >= b, typing=comparing)
+ISNAN = Pointwise("isnan", ir.isnan, typing=comparing)
+ISINF = Pointwise("isinf", ir.isinf, typing=comparing)
+ISFINITE = Pointwise("isfinite", ir.isfinite, typing=comparing)
+LOGICAL_AND = Pointwise("logical_and", lambda a, b: a & b, typing=_truth)
+LOGICAL_OR = Pointwise("logical_or", lambda a, b: a | b, typing=_truth)
+LOGICAL_XOR = Pointwise("logical_xor", lambda a, b: a ^ b, typing=_truth)
+LOGICAL_NOT = Pointwise("logical_not", lambda a: ~a, typing=_truth)
+BITWISE_AND = Pointwise("bitwise_and", lambda a, b: a & b, typing=exact)
+BITWISE_OR = Pointwise("bitwise_or", lambda a, b: a | b, typing=exact)
+BITWISE_XOR = Pointwise("bitwise_xor", lambda a, b: a ^ b, typing=exact)
+BITWISE_NOT = Pointwise("bitwise_not", lambda a: ~a, typing=exact)
 
 
 def _integer(dtype: DType) -> tuple[DType, DType]:
@@ -40,16 +41,8 @@ def _integer(dtype: DType) -> tuple[DType, DType]:
     return dtype, dtype
 
 
-# C leaves a shift by the whole width undefined.
-LEFT_SHIFT = Pointwise(
-    "bitwise_left_shift", np.left_shift, "u64(b) < 8 * sizeof(A) ? u64(a) << b : 0", typing=_integer
-)
-RIGHT_SHIFT = Pointwise(
-    "bitwise_right_shift",
-    np.right_shift,
-    "u64(b) < 8 * sizeof(A) ? a >> b : a < 0 ? -1 : 0",
-    typing=_integer,
-)
+LEFT_SHIFT = Pointwise("bitwise_left_shift", lambda a, b: a << b, typing=_integer)
+RIGHT_SHIFT = Pointwise("bitwise_right_shift", lambda a, b: a >> b, typing=_integer)
 
 
 def eq(input: Tensor, other: Operand) -> Tensor:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ..core import autograd, raw
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
@@ -17,14 +16,11 @@ from .reductions import Dims, spread
 # The true slope at 0 is infinite, and would turn the gradient of a zero vector's norm into NaN.
 _ROOT = Pointwise(
     "root",
-    lambda a, b: a ** (1 / b),
-    "b == 2 ? sqrt(a) : pow(a, 1 / b)",
+    lambda a, b: ir.where(b == 2, ir.sqrt(a), a ** (1 / b)),
     lambda g, a, b, y: choice.where(a == 0, 0, g * y / (a * b)),
     None,
 )
-_FINITE_OR_ZERO = Pointwise(
-    "finite or zero", lambda a: np.where(np.isfinite(a), a, 0), "a - a == 0 ? a : 0"
-)
+_FINITE_OR_ZERO = Pointwise("finite or zero", lambda a: ir.where(ir.isfinite(a), a, 0))
 
 
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:

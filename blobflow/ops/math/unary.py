@@ -2,66 +2,51 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 
-import numpy as np
-
+from ... import ir
 from ...devices.arguments import DType
 from ..core import movement, raw
 from ..core.pointwise import Pointwise, floating, same
 from ..core.tensor import Tensor
-from ..dtypes import FLOATS, boolean, int64
+from ..dtypes import FLOATS, boolean, int64, uint8
 
 
 def _counting(dtype: DType) -> tuple[DType, DType]:
     return same(int64 if dtype == boolean else dtype)
 
 
-# Gradients that would otherwise take several kernels: `a` is the result's gradient, `b` the result.
-_RSQRT_GRADIENT = Pointwise("rsqrt backward", lambda a, b: -a * b**3 / 2, "-a * b * b * b / 2")
-_TANH_GRADIENT = Pointwise("tanh backward", lambda a, b: a * (1 - b * b), "a * (1 - b * b)")
-_SIGMOID_GRADIENT = Pointwise("sigmoid backward", lambda a, b: a * b * (1 - b), "a * b * (1 - b)")
+def _subtracting(dtype: DType) -> tuple[DType, DType]:
+    return uint8 if dtype == boolean else dtype, dtype
 
-EXP = Pointwise("exp", np.exp, "exp(a)", lambda g, y: g * y, typing=floating)
-EXPM1 = Pointwise("expm1", np.expm1, "expm1(a)", lambda g, y: g * (y + 1), typing=floating)
-LOG = Pointwise("log", np.log, "log(a)", lambda g, a: g / a, typing=floating)
-LOG1P = Pointwise("log1p", np.log1p, "log1p(a)", lambda g, a: g / (a + 1), typing=floating)
-LOG2 = Pointwise("log2", np.log2, "log2(a)", lambda g, a: g / a / math.log(2), typing=floating)
-LOG10 = Pointwise("log10", np.log10, "log10(a)", lambda g, a: g / a / math.log(10), typing=floating)
-SQRT = Pointwise("sqrt", np.sqrt, "sqrt(a)", lambda g, y: g / (2 * y), typing=floating)
-RSQRT = Pointwise(
-    "rsqrt",
-    lambda a: 1 / np.sqrt(a),
-    "rsqrt(a)",
-    lambda g, y: _RSQRT_GRADIENT(g, y),
-    typing=floating,
-)
-RECIPROCAL = Pointwise(
-    "reciprocal", np.reciprocal, "1 / a", lambda g, y: -g * y * y, typing=floating
-)
-SQUARE = Pointwise("square", lambda a: a * a, "a * a", lambda g, a: g * a * 2, typing=_counting)
-SIN = Pointwise("sin", np.sin, "sin(a)", lambda g, a: g * cos(a), typing=floating)
-COS = Pointwise("cos", np.cos, "cos(a)", lambda g, a: -g * sin(a), typing=floating)
-TAN = Pointwise("tan", np.tan, "tan(a)", lambda g, y: g * (1 + y * y), typing=floating)
-TANH = Pointwise("tanh", np.tanh, "tanh(a)", lambda g, y: _TANH_GRADIENT(g, y), typing=floating)
-SIGMOID = Pointwise(
-    "sigmoid",
-    lambda a: 1 / (1 + np.exp(-a)),
-    "1 / (1 + exp(-a))",
-    lambda g, y: _SIGMOID_GRADIENT(g, y),
-    typing=floating,
-)
-ABS = Pointwise("abs", np.abs, "a <= 0 ? 0 - a : a", lambda g, a: g * sign(a))
-SIGN = Pointwise(
-    "sign",
-    lambda a: (a > 0).astype(np.int8) - (a < 0),
-    "(a > 0) - (a < 0)",
-    lambda g: raw.new_like(g),
-)
-FLOOR = Pointwise("floor", np.floor, "floor(a)", lambda g: raw.new_like(g))
-CEIL = Pointwise("ceil", np.ceil, "ceil(a)", lambda g: raw.new_like(g))
-ROUND = Pointwise("round", np.rint, "rint(a)", lambda g: raw.new_like(g))
-TRUNC = Pointwise("trunc", np.trunc, "trunc(a)", lambda g: raw.new_like(g))
+
+# Gradients that would otherwise take several kernels: `a` is the result's gradient, `b` the result.
+_RSQRT_GRADIENT = Pointwise("rsqrt backward", lambda a, b: -a * (b * b * b) / 2)
+_TANH_GRADIENT = Pointwise("tanh backward", lambda a, b: a * (1 - b * b))
+_SIGMOID_GRADIENT = Pointwise("sigmoid backward", lambda a, b: a * b * (1 - b))
+
+EXP = Pointwise("exp", ir.exp, lambda g, y: g * y, typing=floating)
+EXPM1 = Pointwise("expm1", ir.expm1, lambda g, y: g * (y + 1), typing=floating)
+LOG = Pointwise("log", ir.log, lambda g, a: g / a, typing=floating)
+LOG1P = Pointwise("log1p", ir.log1p, lambda g, a: g / (a + 1), typing=floating)
+LOG2 = Pointwise("log2", ir.log2, lambda g, a: g / a / math.log(2), typing=floating)
+LOG10 = Pointwise("log10", ir.log10, lambda g, a: g / a / math.log(10), typing=floating)
+SQRT = Pointwise("sqrt", ir.sqrt, lambda g, y: g / (2 * y), typing=floating)
+RSQRT = Pointwise("rsqrt", ir.rsqrt, lambda g, y: _RSQRT_GRADIENT(g, y), typing=floating)
+RECIPROCAL = Pointwise("reciprocal", ir.reciprocal, lambda g, y: -g * y * y, typing=floating)
+SQUARE = Pointwise("square", lambda a: a * a, lambda g, a: g * a * 2, typing=_counting)
+SIN = Pointwise("sin", ir.sin, lambda g, a: g * cos(a), typing=floating)
+COS = Pointwise("cos", ir.cos, lambda g, a: -g * sin(a), typing=floating)
+TAN = Pointwise("tan", ir.tan, lambda g, y: g * (1 + y * y), typing=floating)
+TANH = Pointwise("tanh", ir.tanh, lambda g, y: _TANH_GRADIENT(g, y), typing=floating)
+SIGMOID = Pointwise("sigmoid", ir.sigmoid, lambda g, y: _SIGMOID_GRADIENT(g, y), typing=floating)
+ABS = Pointwise("abs", builtins.abs, lambda g, a: g * sign(a))
+SIGN = Pointwise("sign", ir.sign, lambda g: raw.new_like(g), typing=_subtracting)
+FLOOR = Pointwise("floor", ir.floor, lambda g: raw.new_like(g))
+CEIL = Pointwise("ceil", ir.ceil, lambda g: raw.new_like(g))
+ROUND = Pointwise("round", ir.rint, lambda g: raw.new_like(g))
+TRUNC = Pointwise("trunc", ir.trunc, lambda g: raw.new_like(g))
 
 
 def exp(input: Tensor) -> Tensor:

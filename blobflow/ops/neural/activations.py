@@ -4,115 +4,73 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ..core import assignment, fusion
 from ..core.epilogue import RELU_GRADIENT
 from ..core.pointwise import Pointwise, numeric
 from ..core.tensor import Tensor
 from ..dtypes import widened
-from ..kernels import gaussian
 from .arguments import as_real, check_choice, check_floating
 
-Formula = tuple[Callable[..., Any], str]  # in NumPy and in CUDA C
-
 RELU = Pointwise(
-    "relu",
-    lambda a: np.maximum(a, 0),
-    "a < 0 ? 0 : a",
-    lambda g, y: RELU_GRADIENT(g, y),
-    typing=numeric,
+    "relu", lambda a: ir.maximum(a, 0), lambda g, y: RELU_GRADIENT(g, y), typing=numeric
 )
 
 
-def _activation(name: str, value: Formula, gradient: Formula) -> Pointwise:
-    """In both formulas `a` is the input. The gradient's `b` is the gradient of the result.
-
-    Any settings follow as further operands.
-    """
-    backward = Pointwise(f"{name} backward", *gradient)
+def _activation(name: str, value: ir.Definition, gradient: ir.Definition) -> Pointwise:
+    """`value(x, *settings)`, and `gradient(x, g, *settings)` with the result's gradient `g`."""
+    backward = Pointwise(f"{name} backward", gradient)
 
     def with_settings(g: Tensor, a: Tensor, b: float | None, c: float | None) -> Tensor:
         return backward(a, g, *(setting for setting in (b, c) if setting is not None))
 
-    return Pointwise(name, *value, with_settings)
-
-
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
+    return Pointwise(name, value, with_settings)
 
 
 # (1 + tanh(u)) / 2 is sigmoid(2u), which costs less. For GELU, 2u = x (LINEAR + CUBIC x^2).
 _LINEAR = 2 * math.sqrt(2 / math.pi)
 _CUBIC = 0.044715 * _LINEAR
-_TANH_GATE = f"(1 / (1 + exp(-a * (A({_LINEAR}) + A({_CUBIC}) * a * a))))"
-_ERF_GATE = f"(A(0.5) + A(0.5) * erf(a * A({math.sqrt(0.5)})))"
-_SIGMOID_GATE = "(1 / (1 + exp(-a)))"
 
 
-def _tanh_gate(x: Any) -> Any:
-    return _sigmoid(x * (_LINEAR + _CUBIC * x * x))
+def _gelu_gradient(x: ir.Scalar, g: ir.Scalar) -> ir.Scalar:
+    density = ir.exp(-0.5 * x * x) * (1 / math.sqrt(math.tau))
+    return g * (ir.normal_cdf(x) + x * density)
 
 
-def _tanh_gelu_gradient(x: Any, g: Any) -> Any:
+def _tanh_gate(x: ir.Scalar) -> ir.Scalar:
+    return ir.sigmoid(x * (_LINEAR + _CUBIC * x * x))
+
+
+def _tanh_gelu_gradient(x: ir.Scalar, g: ir.Scalar) -> ir.Scalar:
     gate = _tanh_gate(x)
     return g * (gate + gate * (1 - gate) * x * (_LINEAR + 3 * _CUBIC * x * x))
 
 
-def _silu_gradient(x: Any, g: Any) -> Any:
-    gate = _sigmoid(x)
-    return g * gate * (1 + x * (1 - gate))
-
-
-GELU = _activation(
-    "gelu",
-    (lambda x: x * gaussian.cumulative(x), f"a * {_ERF_GATE}"),
-    (
-        lambda x, g: g * (gaussian.cumulative(x) + x * gaussian.density(x)),
-        f"b * ({_ERF_GATE} + a * exp(A(-0.5) * a * a) * A({1 / math.sqrt(math.tau)}))",
-    ),
-)
-TANH_GELU = _activation(
-    "gelu",
-    (lambda x: x * _tanh_gate(x), f"a * {_TANH_GATE}"),
-    (
-        _tanh_gelu_gradient,
-        f"b * ({_TANH_GATE} + {_TANH_GATE} * (1 - {_TANH_GATE}) * a"
-        f" * (A({_LINEAR}) + A({3 * _CUBIC}) * a * a))",
-    ),
-)
+GELU = _activation("gelu", lambda x: x * ir.normal_cdf(x), _gelu_gradient)
+TANH_GELU = _activation("gelu", lambda x: x * _tanh_gate(x), _tanh_gelu_gradient)
 SILU = _activation(
     "silu",
-    (lambda x: x * _sigmoid(x), f"a * {_SIGMOID_GATE}"),
-    (_silu_gradient, f"b * {_SIGMOID_GATE} * (1 + a * (1 - {_SIGMOID_GATE}))"),
+    lambda x: x * ir.sigmoid(x),
+    lambda x, g: g * ir.sigmoid(x) * (1 + x * (1 - ir.sigmoid(x))),
 )
 LEAKY_RELU = _activation(
     "leaky_relu",
-    (lambda x, slope: np.where(x > 0, x, x * slope), "a > 0 ? a : a * b"),
-    (lambda x, g, slope: np.where(x > 0, g, g * slope), "a > 0 ? b : b * c"),
+    lambda x, slope: ir.where(x > 0, x, x * slope),
+    lambda x, g, slope: ir.where(x > 0, g, g * slope),
 )
 ELU = _activation(
     "elu",
-    (lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), "a > 0 ? a : b * expm1(a)"),
-    (lambda x, g, alpha: np.where(x > 0, g, g * alpha * np.exp(x)), "a > 0 ? b : b * c * exp(a)"),
+    lambda x, alpha: ir.where(x > 0, x, alpha * ir.expm1(x)),
+    lambda x, g, alpha: ir.where(x > 0, g, g * alpha * ir.exp(x)),
 )
 SOFTPLUS = _activation(
     "softplus",
-    (
-        lambda x, beta, limit: np.where(x * beta > limit, x, np.log1p(np.exp(x * beta)) / beta),
-        "a * b > c ? a : log1p(exp(a * b)) / b",
-    ),
-    (
-        lambda x, g, beta, limit: np.where(x * beta > limit, g, g * _sigmoid(x * beta)),
-        "a * c > d ? b : b / (1 + exp(-a * c))",
-    ),
+    lambda x, beta, limit: ir.where(x * beta > limit, x, ir.log1p(ir.exp(x * beta)) / beta),
+    lambda x, g, beta, limit: ir.where(x * beta > limit, g, g * ir.sigmoid(x * beta)),
 )
 HARDTANH = _activation(
-    "hardtanh",
-    (np.clip, "a < b ? b : a > c ? c : a"),
-    (lambda x, g, low, high: np.where((x <= low) | (x >= high), 0, g), "a <= c || a >= d ? 0 : b"),
+    "hardtanh", ir.clip, lambda x, g, low, high: ir.where((x <= low) | (x >= high), 0, g)
 )
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ... import ir
 from ...devices.arguments import DType
 from ...devices.cuda.device import CUDA
 from ..core import autograd, mixed, raw
@@ -23,8 +24,7 @@ from .softmax import masked_softmax
 # The softmax that follows already gives hidden scores no gradient.
 _HIDE = Pointwise(
     "attention mask",
-    lambda scores, allowed: np.where(allowed, scores, -np.inf),
-    "b != 0 ? a : A(-INF)",
+    lambda scores, allowed: ir.where(allowed, scores, -math.inf),
     lambda g: g,
 )
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ...devices.arguments import DType
-from ...devices.kernel_faults import Fault, error_for
+from ...devices.kernel_faults import Fault
 from ..core import layout as layouts
 from ..core import raw
 from ..core.pointwise import Pointwise, same
@@ -23,45 +20,34 @@ def _wide(dtype: DType) -> tuple[DType, DType]:
     return same(widened(dtype))
 
 
-def _distance(name: str, value: tuple[Any, str], slope: tuple[Any, str]) -> Pointwise:
-    """A function of `a - b`. The slope gets the gradient of the result as `c`."""
-    backward = Pointwise(f"{name} backward", *slope)
+def _distance(name: str, value: ir.Definition, slope: ir.Definition) -> Pointwise:
+    """A function of `a - b`. The slope also gets the gradient of the result."""
+    backward = Pointwise(f"{name} backward", slope)
     gradients = (lambda g, a, b: backward(a, b, g), lambda g, a, b: backward(b, a, g))
-    return Pointwise(name, *value, *gradients, typing=_wide)
+    return Pointwise(name, value, *gradients, typing=_wide)
 
 
-_SQUARED = _distance(
-    "mse_loss",
-    (lambda a, b: np.square(a - b), "(a - b) * (a - b)"),
-    (lambda a, b, g: 2 * (a - b) * g, "2 * (a - b) * c"),
-)
-_ABSOLUTE = _distance(
-    "l1_loss",
-    (lambda a, b: np.abs(a - b), "fabs(a - b)"),
-    (lambda a, b, g: ((a > b).astype(g.dtype) - (a < b)) * g, "((a > b) - (a < b)) * c"),
-)
+_SQUARED = _distance("mse_loss", lambda a, b: (a - b) * (a - b), lambda a, b, g: 2 * (a - b) * g)
+_ABSOLUTE = _distance("l1_loss", lambda a, b: abs(a - b), lambda a, b, g: ((a > b) - (a < b)) * g)
 
-# With logit a, target b, the weight c of positives, and d as the gradient of the result.
-_SURPRISE = "((a < 0 ? -a : 0) + log1p(exp(-fabs(a))))"  # -log(sigmoid(a)), without overflow
+
+def _surprise(logit: ir.Scalar) -> ir.Scalar:
+    """-log(sigmoid(logit)), without overflow."""
+    return ir.maximum(-logit, 0) + ir.log1p(ir.exp(-abs(logit)))
+
+
+# With logit a, target b, the weight c of positives, and g as the gradient of the result.
 _BY_LOGIT = Pointwise(
     "binary_cross_entropy backward",
-    lambda a, b, c, g: g * ((1 - b) / (1 + np.exp(-a)) - c * b / (1 + np.exp(a))),
-    "d * ((1 - b) / (1 + exp(-a)) - c * b / (1 + exp(a)))",
+    lambda a, b, c, g: g * ((1 - b) / (1 + ir.exp(-a)) - c * b / (1 + ir.exp(a))),
 )
 _BY_TARGET = Pointwise(
-    "binary_cross_entropy backward",
-    lambda a, c, g: g * ((c - 1) * np.logaddexp(0, -a) - a),
-    f"c * ((b - 1) * {_SURPRISE} - a)",
+    "binary_cross_entropy backward", lambda a, c, g: g * ((c - 1) * _surprise(a) - a)
 )
-_BY_WEIGHT = Pointwise(
-    "binary_cross_entropy backward",
-    lambda a, b, g: g * b * np.logaddexp(0, -a),
-    f"c * b * {_SURPRISE}",
-)
+_BY_WEIGHT = Pointwise("binary_cross_entropy backward", lambda a, b, g: g * b * _surprise(a))
 _BINARY = Pointwise(
     "binary_cross_entropy",
-    lambda a, b, c: (1 - b) * a + (1 + (c - 1) * b) * np.logaddexp(0, -a),
-    f"(1 - b) * a + (1 + (c - 1) * b) * {_SURPRISE}",
+    lambda a, b, c: (1 - b) * a + (1 + (c - 1) * b) * _surprise(a),
     lambda g, a, b, c: _BY_LOGIT(a, b, c, g),
     lambda g, a, c: _BY_TARGET(a, c, g),
     lambda g, a, b: _BY_WEIGHT(a, b, g),
@@ -69,35 +55,21 @@ _BINARY = Pointwise(
 )
 
 
-def _of_chances(numpy: Callable[..., Any], cuda: str) -> tuple[Callable[..., Any], str]:
-    """Both formulas, made to fail the task unless `a` and `b` are between 0 and 1."""
-
-    def checked(a: Any, b: Any, *others: Any) -> Any:
-        if not np.all((a >= 0) & (a <= 1) & (b >= 0) & (b <= 1)):
-            raise error_for(Fault.BAD_PROBABILITY)
-        return numpy(a, b, *others)
-
-    return checked, f"a >= 0 && a <= 1 && b >= 0 && b <= 1 ? {cuda} : FAULT(BAD_PROBABILITY, 0, 0)"
+def _of_chances(a: ir.Scalar, b: ir.Scalar, result: ir.Scalar) -> ir.Scalar:
+    """Fails the task unless `a` and `b` are between 0 and 1."""
+    return ir.check((a >= 0) & (a <= 1) & (b >= 0) & (b <= 1), result, Fault.BAD_PROBABILITY)
 
 
 # The gradient checks too: it does not read the loss, and must not reach the weights.
 _BY_CHANCE = Pointwise(
     "binary_cross_entropy backward",
-    *_of_chances(
-        lambda a, b, g: g * (a - b) / np.maximum(a * (1 - a), 1e-12),
-        "c * (a - b) / maximum(a * (1 - a), A(1e-12))",
-    ),
+    lambda a, b, g: _of_chances(a, b, g * (a - b) / ir.maximum(a * (1 - a), 1e-12)),
 )
-_LOG_ODDS = Pointwise(
-    "binary_cross_entropy backward",
-    lambda a, g: g * (np.log1p(-a) - np.log(a)),
-    "b * (log1p(-a) - log(a))",
-)
+_LOG_ODDS = Pointwise("binary_cross_entropy backward", lambda a, g: g * (ir.log1p(-a) - ir.log(a)))
 _BINARY_OF_CHANCES = Pointwise(
     "binary_cross_entropy",
-    *_of_chances(
-        lambda a, b: (b - 1) * np.maximum(np.log1p(-a), -100) - b * np.maximum(np.log(a), -100),
-        "(b - 1) * maximum(log1p(-a), A(-100)) - b * maximum(log(a), A(-100))",
+    lambda a, b: _of_chances(
+        a, b, (b - 1) * ir.maximum(ir.log1p(-a), -100) - b * ir.maximum(ir.log(a), -100)
     ),
     lambda g, a, b: _BY_CHANCE(a, b, g),
     lambda g, a: _LOG_ODDS(a, g),

@@ -18,7 +18,7 @@ from ..dtypes import FLOATS, boolean, float_info, int64, widened
 from ..kernels import random as kernels
 from .arguments import as_chance, as_real, check_floating
 
-_BELOW = Pointwise("bernoulli", np.less, "a < b", typing=comparing)
+_BELOW = Pointwise("bernoulli", lambda a, b: a < b, typing=comparing)
 
 
 def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:

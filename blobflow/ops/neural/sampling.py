@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import numpy as np
-
+from ... import ir
 from ...devices.arguments import as_count
-from ...devices.kernel_faults import Fault, error_for
+from ...devices.kernel_faults import Fault
 from ..core.creation import Where, zeros
 from ..core.pointwise import Pointwise
 from ..core.tensor import Tensor
@@ -16,14 +13,7 @@ from ..math import sorting
 from .arguments import check_floating
 from .random import rand, rand_like
 
-
-def _or_raise(valid: Any, drawn: Any) -> Any:
-    if not np.all(valid):
-        raise error_for(Fault.BAD_WEIGHTS)
-    return drawn
-
-
-_CHECKED = Pointwise("multinomial", _or_raise, "a != 0 ? b : FAULT(BAD_WEIGHTS, 0, 0)")
+_CHECKED = Pointwise("multinomial", lambda valid, drawn: ir.check(valid, drawn, Fault.BAD_WEIGHTS))
 
 
 def randperm(n: int, *, device: Where = None) -> Tensor:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import ir
 from ...devices.arguments import DType
 from ...devices.device import Device
 from ...ops.core import raw
@@ -19,9 +20,9 @@ from ...ops.core.layout import Layout, strided
 from ...ops.core.tensor import Tensor
 from ...ops.kernels import elementwise
 
-_WEIGHTED = elementwise.Formula(np.multiply, "a * b")
-_WEIGHTED_OR_0 = elementwise.Formula(lambda a, b: np.where(b != 0, a * b, b), "b != 0 ? a * b : b")
-_MEAN = elementwise.Formula(lambda a, b, c: np.where(b != 0, a / b, c), "b != 0 ? a / b : c")
+_WEIGHTED = elementwise.Formula(lambda a, b: a * b)
+_WEIGHTED_OR_0 = elementwise.Formula(lambda a, b: ir.where(b != 0, a * b, b))
+_MEAN = elementwise.Formula(lambda a, b, c: ir.where(b != 0, a / b, c))
 
 Weight = float | Tensor  # a Tensor stays live in a captured step
 

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from ... import ir
 from ...devices.blob import Blob
 from ...ops.core import raw
 from ...ops.core.autograd import Node
@@ -21,8 +20,7 @@ from .notes import Total, Value
 # `a * (b / c) * d`, of a part that has `b` of the batch's `c`. One with none adds nothing, although
 # its mean is NaN; but that of a batch with none stays NaN.
 _WEIGHED = Formula(
-    lambda a, b, c, d: np.where(b != 0, a * (b / c * d), np.where(c != 0, b, a)),
-    "b != 0 ? a * (b / c * d) : c != 0 ? b : a",
+    lambda a, b, c, d: ir.where(b != 0, a * (b / c * d), ir.where(c != 0, b, a)),
 )
 
 

@@ -1,4 +1,4 @@
-// Functions that elementwise formulas may use, with NumPy's answers where C has others or none.
+// The primitives of ir/primitives.py that C lacks, with NumPy's answers where C has others or none.
 
 // Fails the task, and gives -1 to go on with.
 #define FAULT(kind, value, bound) (report_fault(report, kind, value, bound), A(-1))
@@ -7,6 +7,21 @@ template <class X> struct is_float { static constexpr bool value = X(0.5) != X(0
 
 template <class X> INLINE X maximum(X a, X b) { return a > b || a != a ? a : b; }
 template <class X> INLINE X minimum(X a, X b) { return a < b || a != a ? a : b; }
+
+template <class X> INLINE X clip(X x, X low, X high) { return minimum(maximum(x, low), high); }
+template <class X> INLINE X normal_cdf(X x) { return X(0.5) + X(0.5) * erf(x * X(0.7071067811865476)); }
+
+template <class X> INLINE X absolute(X x) {
+  if constexpr (is_float<X>::value) return fabs(x);
+  else return x < X(0) ? X(0 - x) : x;
+}
+
+template <class X> INLINE X invert(X x) { return ~x; }
+INLINE bool invert(bool x) { return !x; }
+
+// C leaves a shift by the whole width undefined.
+template <class X> INLINE X left_shift(X a, X b) { return u64(b) < 8 * sizeof(X) ? u64(a) << b : 0; }
+template <class X> INLINE X right_shift(X a, X b) { return u64(b) < 8 * sizeof(X) ? a >> b : a < 0 ? -1 : 0; }
 
 template <class X> INLINE X power(X base, X exponent) {
   if constexpr (is_float<X>::value) {
@@ -20,19 +35,27 @@ template <class X> INLINE X power(X base, X exponent) {
   }
 }
 
+// C leaves the lowest integer divided by -1 undefined too.
+template <class X> INLINE bool is_minus_one(X x) { return x < X(0) && x == X(-1); }
+
 // With the sign of the divisor.
 template <class X> INLINE X modulo(X a, X b) {
   X rest;
-  if constexpr (is_float<X>::value) rest = fmod(a, b);
-  else rest = b == 0 ? 0 : a % b;
+  if constexpr (is_float<X>::value) {
+    rest = fmod(a, b);
+    if (rest == 0) return copysign(X(0), b);
+  } else {
+    rest = b == 0 || is_minus_one(b) ? 0 : a % b;
+  }
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 template <class X> INLINE X floor_divide(X a, X b) {
   if constexpr (is_float<X>::value) {
     X rest = fmod(a, b);
-    return b == 0 ? a / b : rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    X whole = rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    return b == 0 ? a / b : whole == 0 ? copysign(X(0), a / b) : whole;
   } else {
-    return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+    return b == 0 ? 0 : is_minus_one(b) ? 0 - a : a / b - (a % b != 0 && (a < 0) != (b < 0));
   }
 }
