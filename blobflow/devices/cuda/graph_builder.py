@@ -139,7 +139,7 @@ class GraphBuilder:
         if self.serial:
             parents = [[index - 1] if index else [] for index in range(len(steps))]
         else:
-            parents = ordering.Graph(ordering.conflicts(steps)).parents
+            parents = ordering.parents_of(steps)
         urgent = [not self.serial and slack.get(step, 0) < URGENT_SLACK for step in steps]
         taken: dict[Step, int] = {}
         noted: list[Captured] = []

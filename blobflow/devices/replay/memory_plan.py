@@ -4,21 +4,27 @@ The hazards alone would allow little sharing in backward: nothing waits for a fi
 until the update, so nothing could follow its inputs. The plan therefore lets a task lag at most
 LAG steps behind the recorded order before its memory is wanted, and adds the edges that say so.
 Where lagging would raise the peak by much, as large workspaces do, it allows less.
+
+An added edge should not make a step wait for a live task, such as a user's, which may take any
+time. So memory that such a task holds up is kept apart from the steps that do not depend on it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import bisect
+import functools
+import operator
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from .ordering import Graph
+from . import packing
+from .ordering import WINDOW, Ancestry
 
 LAG = 24
 SPARE_BYTES = 32 << 20  # what lagging may add to the least possible peak; more gains under 1%
-PACKINGS, PLACEMENTS, TOLERATED_WASTE = 12, 12_000, 0.01  # when the search for a packing ends
 ALIGNMENT = 512
 
 
@@ -26,110 +32,137 @@ ALIGNMENT = 512
 class Tenant:
     nbytes: int
     arena: int  # there is one for each device
-    users: int = 0  # a bit for each step; the first of them fills it
+    users: list[int] = field(default_factory=list)  # steps, in order; the first of them fills it
     offset: int = 0
 
     @property
     def first(self) -> int:
-        return (self.users & -self.users).bit_length() - 1
+        return self.users[0]
 
     @property
     def last(self) -> int:
-        return self.users.bit_length() - 1
+        return self.users[-1]
 
     @property
     def size(self) -> int:
         return -(-max(self.nbytes, 1) // ALIGNMENT) * ALIGNMENT
 
 
+def allowance(nbytes: int) -> int:
+    """What may be added to a peak of `nbytes`, so that unrelated steps wait for no live task."""
+    return max(SPARE_BYTES, nbytes // 8)
+
+
 def plan(
-    waits: Sequence[int], tenants: Sequence[Tenant], spare: int = SPARE_BYTES
+    waits: Sequence[Sequence[int]],
+    tenants: Sequence[Tenant],
+    spare: int = SPARE_BYTES,
+    behind: Sequence[int] = (),
 ) -> list[list[int]]:
-    """Give each tenant its offset. Returns the further steps that each step must wait for."""
-    natural = Graph(waits)
-    evicted = [0] * len(waits)
-    for arena in {tenant.arena for tenant in tenants}:
-        own = [tenant for tenant in tenants if tenant.arena == arena]
-        _pack(own, _affordable(own, [_last_step(tenant, natural) for tenant in own], spare))
+    """Give each tenant its offset. Returns the further steps that each step must wait for.
+
+    `behind` has for each step a bit for each live task that it is, or depends on.
+    """
+    wanted = _last_steps(waits, tenants)
+    arenas: dict[int, list[Tenant]] = defaultdict(list)
+    for tenant in tenants:
+        arenas[tenant.arena].append(tenant)
+    evicted: dict[int, set[int]] = defaultdict(set)
+    for own in arenas.values():
+        least = _stack([own], wanted, spare)
+        groups = _kept_apart(own, behind)
+        if len(groups) > 1 and _stack(groups, wanted, spare) > least + allowance(least):
+            _stack([own], wanted, spare)
         _find_evictions(own, evicted)
-    planned = Graph()
-    return [
-        [parent for parent in planned.append(earlier | old) if not ancestors >> parent & 1]
-        for earlier, old, ancestors in zip(waits, evicted, natural.ancestors, strict=True)
-    ]
+    natural, planned = Ancestry(), Ancestry()
+    further = []
+    for step, earlier in enumerate(waits):
+        natural.append(earlier)
+        added = evicted.pop(step, set()).difference(earlier)
+        parents = planned.append([*earlier, *added])
+        further.append([each for each in parents if each in added and not natural.follows(each)])
+    return further
 
 
-def _last_step(tenant: Tenant, graph: Graph) -> int:
-    """The last step, within LAG of its last user, that may run beside one of its users."""
-    last = tenant.last
-    for step in range(min(last + LAG, len(graph.ancestors) - 1), last, -1):
-        if tenant.users & ~graph.ancestors[step]:
-            return step
-    return last
+def _kept_apart(tenants: list[Tenant], behind: Sequence[int]) -> list[list[Tenant]]:
+    """Groups in which any tenant may follow another, and waits for no further live task by that."""
+    if not any(behind):
+        return [tenants]
+    common = [-1] * (len(behind) + 1)  # the bits of all that fill a tenant from this step on
+    for tenant in tenants:
+        common[tenant.first] = behind[tenant.first]
+    for step in reversed(range(len(behind))):
+        common[step] &= common[step + 1]
+    groups: dict[object, list[Tenant]] = defaultdict(list)
+    for tenant in tenants:
+        holding = functools.reduce(operator.or_, (behind[user] for user in tenant.users))
+        if not holding & ~common[tenant.last + 1]:
+            groups[None].append(tenant)
+        else:
+            groups[holding if holding == behind[tenant.first] else tenant].append(tenant)
+    return list(groups.values())
 
 
-def _affordable(tenants: Sequence[Tenant], wanted: Sequence[int], spare: int) -> list[int]:
+def _stack(groups: Sequence[list[Tenant]], wanted: Mapping[Tenant, int], spare: int) -> int:
+    """Pack each group above the last. Returns the height."""
+    height = 0
+    for group in groups:
+        lives = np.array([(tenant.first, tenant.last, tenant.size) for tenant in group])
+        lives[:, 1] = _affordable(lives, [wanted[each] for each in group], spare // len(groups))
+        for tenant, offset in zip(group, packing.pack(lives), strict=True):
+            tenant.offset = height + offset
+        height = max(tenant.offset + tenant.size for tenant in group)
+    return height
+
+
+def _last_steps(waits: Sequence[Sequence[int]], tenants: Sequence[Tenant]) -> dict[Tenant, int]:
+    """For each, the last step within LAG of its last user that may run beside one of its users."""
+    found = {tenant: tenant.last for tenant in tenants}
+    ending = defaultdict(list)
+    for tenant in tenants:
+        ending[tenant.last].append(tenant)
+    ancestry = Ancestry()
+    # For each recent step the tenants that ended there, with the users that imply all the others.
+    recent: deque[list[tuple[Tenant, int]]] = deque(maxlen=LAG)
+    for step, earlier in enumerate(waits):
+        ancestry.append(earlier)
+        for distance, ended in enumerate(recent, 1):
+            for tenant, users in ended:
+                if ancestry.ancestors & users << distance != users << distance:
+                    found[tenant] = step
+        recent.appendleft([])
+        for tenant in ending.pop(step, ()):
+            near = (user for user in tenant.users if step - user < WINDOW - LAG)
+            beside = sum(1 << step - user for user in near if not ancestry.follows(user))
+            recent[0].append((tenant, beside | 1))
+    return found
+
+
+def _affordable(lives: packing.Lives, wanted: Sequence[int], spare: int) -> list[int]:
     """The `wanted` last steps, each cut short where it would pass the budget. Small ones first."""
-    alive = _alive(tenants, [tenant.last for tenant in tenants])
+    start = int(lives[:, 0].min())
+    alive = np.pad(packing.alive_bytes(lives), (0, LAG))
     budget = alive.max() + spare
-    granted = list(wanted)
-    for index in sorted(range(len(tenants)), key=lambda index: tenants[index].size):
-        tenant = tenants[index]
-        lag = alive[tenant.last + 1 : wanted[index] + 1]
-        steps = int(np.append(lag + tenant.size > budget, True).argmax())
-        lag[:steps] += tenant.size
-        granted[index] = tenant.last + steps
+    granted: list[int] = lives[:, 1].tolist()
+    for index in np.argsort(lives[:, 2], stable=True).tolist():
+        if wanted[index] > granted[index]:
+            size = lives[index, 2]
+            lag = alive[granted[index] + 1 - start : wanted[index] + 1 - start]
+            steps = int(np.append(lag + size > budget, True).argmax())
+            lag[:steps] += size
+            granted[index] += steps
     return granted
 
 
-def _pack(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> None:
-    """Largest first. Those that then stick out over the least possible height go earlier."""
-    sizes = np.array([tenant.size for tenant in tenants])
-    enough = _alive(tenants, last_steps).max() * (1 + TOLERATED_WASTE)
-    urgency, packings = sizes.astype(float), []
-    for _ in range(min(PACKINGS, max(1, PLACEMENTS // len(tenants)))):
-        packings.append(_offsets(tenants, last_steps, np.argsort(-urgency, stable=True)))
-        too_high = sizes + packings[-1] > enough
-        if not too_high.any():
-            break
-        urgency[too_high] *= 2.1  # just ahead of those of twice their size
-    best = min(packings, key=lambda offsets: (sizes + offsets).max())
-    for tenant, offset in zip(tenants, best, strict=True):
-        tenant.offset = offset
-
-
-def _alive(tenants: Sequence[Tenant], last_steps: Sequence[int]) -> Any:
-    """The bytes that are alive at each step."""
-    alive = np.zeros(max(last_steps) + LAG + 1, np.int64)
-    for tenant, last in zip(tenants, last_steps, strict=True):
-        alive[tenant.first : last + 1] += tenant.size
-    return alive
-
-
-def _offsets(tenants: Sequence[Tenant], last_steps: Sequence[int], order: Any) -> list[int]:
-    """In `order`, each goes into the lowest gap among those that are alive with it."""
-    offsets = [0] * len(tenants)
-    firsts = np.array([tenants[index].first for index in order])
-    lasts = np.array([last_steps[index] for index in order])
-    starts, stops = np.zeros((2, len(order)), np.int64)
-    for placed, index in enumerate(order):
-        tenant = tenants[index]
-        alive = (firsts[:placed] <= lasts[placed]) & (lasts[:placed] >= firsts[placed])
-        by_address = np.flatnonzero(alive)[np.argsort(starts[:placed][alive])]
-        gap_starts = np.append(0, np.maximum.accumulate(stops[by_address]))
-        fits = np.append(starts[by_address] - gap_starts[:-1] >= tenant.size, True)
-        offsets[index] = offset = int(gap_starts[fits.argmax()])
-        starts[placed], stops[placed] = offset, offset + tenant.size
-    return offsets
-
-
-def _find_evictions(tenants: Sequence[Tenant], evicted: list[int]) -> None:
+def _find_evictions(tenants: Sequence[Tenant], evicted: dict[int, set[int]]) -> None:
     """For each step, add the users of whatever last lay where its new tenants go."""
-    edges = np.unique([(tenant.offset, tenant.offset + tenant.size) for tenant in tenants])
-    occupant = np.full(len(edges), -1)
-    for index in sorted(range(len(tenants)), key=lambda index: tenants[index].first):
-        tenant = tenants[index]
-        start, stop = np.searchsorted(edges, (tenant.offset, tenant.offset + tenant.size))
-        for previous in set(occupant[start:stop].tolist()) - {-1}:
-            evicted[tenant.first] |= tenants[previous].users
-        occupant[start:stop] = index
+    starts = [0]  # of the stretches that the arena is divided into
+    occupants: list[Tenant | None] = [None]
+    for tenant in sorted(tenants, key=lambda tenant: tenant.first):
+        start, stop = tenant.offset, tenant.offset + tenant.size
+        low, high = bisect.bisect_left(starts, start), bisect.bisect_right(starts, stop)
+        covered = slice(bisect.bisect_right(starts, start) - 1, bisect.bisect_left(starts, stop))
+        for previous in occupants[covered]:
+            if previous is not None:
+                evicted[tenant.first].update(previous.users)
+        starts[low:high], occupants[low:high] = (start, stop), (tenant, occupants[high - 1])

@@ -23,8 +23,8 @@ from ..held import holders
 from ..put_off import submit_all_put_off
 from ..storage import Storage, next_serial
 
-# Planning memory takes time and space that grow with the square of the number of tasks.
-MAX_STEPS = 20_000
+# The tasks are held until the call ends, so a loop that never ends must not fill the memory.
+MAX_STEPS = 200_000
 
 ZERO = "zero"  # the name of a task that clears a new Blob
 

@@ -1,7 +1,7 @@
 """A finished recording: its memory, its CUDA graphs, and how it is submitted again.
 
 Every task of a replay reads the arena of its device, and each replay starts by overwriting the
-arenas, so two replays never share them. Runs of tasks that may join a CUDA graph become one task.
+arenas, so two replays never share them. The steps of each CUDA graph become one task.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from ..storage import Storage, new_storage
 from . import memory_plan, ordering
 from .joining import with_joins
 from .memory_plan import Tenant
+from .partition import partition
 from .recomputing import with_recomputation
 from .recorder import Step, merged_accesses
 
@@ -74,14 +75,17 @@ class Recording:
     def _build(self, steps: list[Step], devices: list[Device], temporaries: set[Storage]) -> None:
         # Only in a graph: elsewhere a failure must spread task by task.
         steps = with_joins(steps, _builder_of)
-        runs = [(builder, list(run)) for builder, run in itertools.groupby(steps, _builder_of)]
+        sizes: dict[Resource, int] = {storage: storage.nbytes for storage in temporaries}
+        units, behind = partition(steps, set(filter(joins_graph, steps)), sizes)
+        runs = [(_builder_of(unit[0]), unit) for unit in units]
+        steps = list(itertools.chain(*units))
         for device in devices:
             if _builder(device) is not None:
                 # Plans are tuned and kernels compiled by then, and the first call's memory is free.
                 waiting.drain(device._queue, engine.last_id())
         scratch = _measure_scratch(runs, temporaries)
         slack = dict(zip(steps, ordering.slack(steps), strict=True))
-        places, tokens = self._plan_memory(steps, devices, temporaries, scratch)
+        places, tokens = self._plan_memory(steps, devices, temporaries, scratch, behind)
         first = steps[0].device
         self.is_one_graph = (
             len(runs) == 1
@@ -117,6 +121,7 @@ class Recording:
         devices: list[Device],
         temporaries: set[Storage],
         scratch: dict[Step, int],
+        behind: dict[Step, int],
     ) -> tuple[dict[Any, Block], list[Resource]]:
         """The place of each temporary and of each step's scratch; and the added edges' tokens."""
         tenants: dict[Any, Tenant] = {}
@@ -125,11 +130,14 @@ class Recording:
             for used in step.accesses:
                 if isinstance(used, Storage) and used in temporaries:
                     tenant = tenants.setdefault(used, Tenant(used.nbytes, arena_of[used.queue]))
-                    tenant.users |= 1 << index
+                    tenant.users.append(index)
             if scratch.get(step):
-                tenants[step] = Tenant(scratch[step], arena_of[step.device._queue], 1 << index)
+                tenants[step] = Tenant(scratch[step], arena_of[step.device._queue], [index])
         further_waits = memory_plan.plan(
-            ordering.conflicts(steps), list(tenants.values()), self.spare_bytes
+            ordering.conflicts(steps),
+            list(tenants.values()),
+            self.spare_bytes,
+            [behind[step] for step in steps],
         )
 
         for index, device in enumerate(devices):
