@@ -14,7 +14,7 @@ def chain(x, change=False, keep=True):
     if not keep:
         source = x
     total = x.expand(3, -1).cumsum(0).sum(0)
-    return bf.where(total > 0, waiting, source)
+    return bf.cat([total, waiting, source, total[:1]])  # of unequal parts, which is not fused
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,13 @@ pytestmark = pytest.mark.parametrize("kind", ["cpu", "sim"])
 
 
 def diamond(x):
-    top = x + 1
-    return (top * 2 + top * 3).exp().log()
+    """Through running sums, which are not fused with their neighbours."""
+    top = _same(x + 1)
+    return _same(_same(top * 2) + _same(top * 3))
+
+
+def _same(x):
+    return x[None].cumsum(0)[0]
 
 
 def replaying(fn, x):
@@ -35,7 +40,7 @@ def test_temporaries_order_the_tasks_and_are_not_linked(fresh):
         }
         assert fresh.stats()["pending_bytes"] <= 4 * x.blob.nbytes  # ends and ports
     joins = [causes for task, causes in waits.items() if task.name == "add"]
-    assert joins == [["copy input"], ["mul", "mul"]]
+    assert joins == [["copy input"], ["cumsum", "cumsum"]]
     np.testing.assert_allclose(result.numpy(), 10, rtol=1e-6)
 
 
@@ -46,7 +51,7 @@ def test_a_trace_has_the_edges_all_the_same(fresh):
         step(x)
     graph, names = trace.graph(), {task.id: task.name for task in trace.tasks}
     edges = [(names[a], names[b]) for a, b in graph.edges]
-    assert edges.count(("add", "mul")) == edges.count(("mul", "add")) == 2
+    assert edges.count(("cumsum", "mul")) == edges.count(("cumsum", "add")) == 2
 
 
 def test_a_failure_passes_through_temporaries_and_ends_with_its_call(fresh):

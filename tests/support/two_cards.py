@@ -220,7 +220,7 @@ def install():
     add_module("cudnn", __version__="1.35.1", backend_version=lambda: machine.cudnn)
     add_module("cupyx")
     add_module("nvmath")
-    compiler.binary_of = lambda source, architecture: b""
+    compiler.binary_of = lambda source, architecture, options: b""
     driver = Driver()
     libcuda.library = lambda: driver
     return machine

@@ -10,10 +10,13 @@ from functools import partial
 from ...devices.blob import Blob, Lease
 from ...devices.replay import renaming
 from ...devices.replay.ports import LiveTask, Replayer
-from ...devices.replay.recorder import Recorder, Step
+from ...devices.replay.recorder import ZERO, Recorder, Step
 from ...devices.replay.recording import Recording, joins_graph
 from ...devices.storage import Storage, new_storage
 from ...scheduler.terms import READ
+from ..compiler.explaining import entries_of
+from ..compiler.fusion import Fuser
+from ..compiler.warming import compile_side_by_side
 from ..core.call import Call
 from ..core.tensor import Tensor
 from .binding import Binding
@@ -71,9 +74,14 @@ class Built:
         steps = [
             _own(step, at, at in live, names, watch) for at, step in enumerate(signature.steps)
         ]
-        _follow_inputs(steps, self.own, self.inputs)
         temporaries = {self.storages[at] for at in signature.having(Role.TEMPORARY)}
         used = {storage for step in steps for storage in step.accesses} - temporaries
+        zeroing = {at for at, step in enumerate(signature.steps) if _is_zeroing(step)}
+        fused = Fuser(steps, temporaries, zeroing - set(self.live), joins_graph).run()
+        steps, self.entries = [step for step, _ in fused], entries_of(fused)
+        temporaries &= {storage for step in steps for storage in step.accesses}
+        compile_side_by_side(steps)
+        _follow_inputs(steps, self.own, self.inputs)
         kept = [lease for storage, lease in leases.items() if storage in used]
         kept += [blob.lease for blob in twins.values()]
         devices = [*(step.device for step in steps), *(lease.device for lease in leases.values())]
@@ -149,6 +157,10 @@ def live_tasks(signature: Signature, repeated: Collection[int], is_proved: bool)
         elif at not in repeated:
             live.add(at)
     return live
+
+
+def _is_zeroing(step: Step) -> bool:
+    return step.name == ZERO and not is_users(step.fn) and not isinstance(step.fn, Call)
 
 
 def _follow_inputs(steps: list[Step], gradients: set[Storage], inputs: list[Blob]) -> None:

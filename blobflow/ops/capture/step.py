@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, overload
 
 from ...devices.arguments import as_count
 from ...scheduler.threads import refuse_inside_task, this_thread
+from ..compiler import explaining
 from . import comparison, reasons
 from .arguments import Arguments, Key
 from .bytecode import unread_parameters
@@ -152,6 +153,12 @@ class CapturedStep(Generic[P, R]):
                 "temporary_bytes": sum(recording.temporary_bytes for recording in kept),
                 "planned_bytes": sum(a.nbytes for recording in kept for a in recording.arenas),
             }
+
+    def explain(self) -> str:
+        """Each kept recording's tasks: their ops, lines and bytes, and what keeps them apart."""
+        with self._lock:
+            texts = [explaining.as_text(built.entries) for built in self._cache.recordings]
+        return "\n\n".join(texts) or f"{self._name} has no recording yet"
 
     def clear(self) -> None:
         """Forget all recordings, and free their memory."""

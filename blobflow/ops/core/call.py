@@ -115,6 +115,12 @@ class Call:
         return True
 
 
+def new_call(kernel: Callable[..., object], regions: list[Any], inputs: int) -> Call:
+    call: Call = Call.__new__(Call)
+    call.kernel, call.regions, call.inputs, call.settings = kernel, regions, inputs, ()
+    return call
+
+
 def _exact(value: Any) -> Any:
     """As a key that tells 0.0 from -0.0, and finds NaN equal to itself."""
     return repr(value) if type(value) is float and (value == 0 or value != value) else value

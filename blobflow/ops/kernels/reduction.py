@@ -7,57 +7,33 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import int64, widened
-from .cuda.kernel import arithmetic_type, ceil_div, load
-
-KINDS = ("sum", "prod", "max", "min", "argmax", "argmin")
-THREADS = 256
-WANTED_BLOCKS = 512
+from ...devices.arguments import DType, Shape
+from ..dtypes import FLOATS, widened
+from .cuda import reduction
+from .fused.nest import Access, sum_of
+from .fused.running import Fused
 
 
 def reduce(ctx: Any, x: Any, out: Any, kind: str, scale: float) -> None:
     """`out` is (outer, inner). A sum is accumulated in its dtype, widened, and then scaled."""
     computed = widened(out.dtype if kind in ("sum", "prod") else x.dtype)
-    if ctx.on_cuda:
-        _on_cuda(ctx, x, out, kind, scale, computed)
-        return
-    with np.errstate(all="ignore"):
-        result = getattr(x.astype(computed, copy=False), kind)(axis=1)
-        np.copyto(out, result if scale == 1 else result * scale, "unsafe")
+    if not ctx.on_cuda:
+        with np.errstate(all="ignore"):
+            result = getattr(x.astype(computed, copy=False), kind)(axis=1)
+            np.copyto(out, result if scale == 1 else result * scale, "unsafe")
+    elif is_generated(kind, x.shape, out.dtype):
+        _sum(x.shape, x.dtype, out.dtype, scale)(ctx, x, out)
+    else:
+        reduction.run(ctx, x, out, kind, scale, computed)
 
 
-def _on_cuda(ctx: Any, x: Any, out: Any, kind: str, scale: float, computed: Any) -> None:
-    def launch(source: Any, indices: Any, values_out: Any, indices_out: Any, last: bool) -> None:
-        across, down, blocks, parts = _shape_of_launch(*source.shape)
-        written = computed if values_out is None else values_out.dtype
-        settings = {"A": arithmetic_type(computed), "OUT": written, "KIND": KINDS.index(kind)}
-        load("reduction.cu", "reduce", T=source.dtype, **settings)(
-            ctx,
-            (blocks, 1 if last else parts),
-            (THREADS, 1),
-            *(source, indices, values_out, indices_out, *source.shape),
-            *(across, down, scale if last else 1),
-        )
-
-    wants_index = kind.startswith("arg")
-    parts, indices = _shape_of_launch(*x.shape)[3], None
-    if parts > 1:
-        shape = (x.shape[0], parts, x.shape[2])
-        partial = ctx.scratch(shape, computed)
-        indices = ctx.scratch(shape, int64) if wants_index else None
-        launch(x, None, partial, indices, False)
-        x = partial
-    launch(x, indices, None if wants_index else out, out if wants_index else None, True)
+def is_generated(kind: str, sizes: Shape, dtype: DType) -> bool:
+    """Whether it runs as a nest, and so adds in the same order when it is fused."""
+    return kind == "sum" and dtype in FLOATS and sizes[1] > 1 and 0 not in sizes
 
 
 @lru_cache(maxsize=1024)
-def _shape_of_launch(outer: int, length: int, inner: int) -> tuple[int, int, int, int]:
-    across = min(32, power_of_two(inner))
-    down = min(THREADS // across, power_of_two(ceil_div(length, 4)))
-    blocks = ceil_div(inner, across) * ceil_div(outer, THREADS // (across * down))
-    parts = max(1, min(WANTED_BLOCKS // max(blocks, 1), length // (16 * down)))
-    return across, down, blocks, parts
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << max(at_least - 1, 0).bit_length()
+def _sum(sizes: Shape, given: DType, dtype: DType, scale: float) -> Fused:
+    _, length, inner = sizes
+    source = Access(0, given, 0, (length * inner, inner, 1))
+    return Fused(sum_of(sizes, source, Access(1, dtype, 0, (inner, 0, 1)), scale))

@@ -15,7 +15,7 @@ from ...devices.kernel_faults import Fault, error_for
 from ..dtypes import FLOATS, int64, widened
 from .cuda import pointwise
 from .cuda.kernel import ceil_div, load
-from .reduction import power_of_two
+from .cuda.reduction import power_of_two
 
 THREADS = 256
 SORT_TILE = 2048

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..dtypes import float64, int64, widened
 from .cuda.kernel import arithmetic_type, ceil_div, load
-from .reduction import power_of_two
+from .cuda.reduction import power_of_two
 
 THREADS = 256
 

@@ -73,7 +73,10 @@ def vector_width(dtype: Any, aligned: bool, *multiples: int) -> int:
 class Kernel:
     """`kernel(ctx, grid, block, *arguments)`. A pointer takes an array, an address or None."""
 
-    def __init__(self, text: str, name: str, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, text: str, name: str, settings: dict[str, Any], contracts: bool = True
+    ) -> None:
+        """Unless it `contracts`, a product is rounded before it is added to."""
         shared, *kernels = text.split("\nKERNEL ")
         own = next(kernel for kernel in kernels if re.match(rf"(BOUNDS\(.*?\) )?{name}\(", kernel))
         settings = dict(settings)
@@ -82,6 +85,7 @@ class Kernel:
         macros = {key: _macro(value) for key, value in settings.items()}
         defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
         self.name = name
+        self.options = () if contracts else ("--fmad=false",)
         self.source = (
             f"{read_source('prelude.cuh')}{_FAULTS}{defines}{_with_includes(shared)}\nKERNEL {own}"
         )
@@ -91,6 +95,7 @@ class Kernel:
         self.packer = struct.Struct("".join(codes))
         self.pointers = [index for index, code in enumerate(codes) if code == "P"]
         self.loaded: dict[int, tuple[Any, int]] = {}  # by card
+        self._binaries: dict[tuple[int, int], bytes] = {}  # by compute capability
 
     def __call__(
         self,
@@ -111,8 +116,14 @@ class Kernel:
         else:
             KernelLaunch(*setup, self.packer.pack(*values)).start(stream.pointer, [])
 
+    def binary(self, capability: tuple[int, int]) -> bytes:
+        if capability not in self._binaries:
+            architecture = capability[0] * 10 + capability[1]
+            self._binaries[capability] = compiler.binary_of(self.source, architecture, self.options)
+        return self._binaries[capability]
+
     def _load(self, stream: Any) -> tuple[Any, int]:
-        compiled = compiler.load_function(self.source, self.name, stream.capability)
+        compiled = compiler.load_function(self.binary(stream.capability), self.name)
         if "extern __shared__" in self.source:  # past 48 KiB, a kernel has to ask
             free = stream.card.shared_bytes - compiled.shared_size_bytes
             compiled.max_dynamic_shared_size_bytes = free

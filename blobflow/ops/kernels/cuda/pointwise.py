@@ -10,7 +10,7 @@ from .kernel import Kernel, arithmetic_type, c_type, ceil_div, read_source, vect
 
 THREADS = 256
 _NUMBERS = (int, float)
-_REPORTS = "FAULT("  # see pointwise.cuh
+REPORTS = "FAULT("  # see pointwise.cuh
 
 
 class _Plan(NamedTuple):
@@ -34,7 +34,7 @@ def run(ctx: Any, expression: str, operands: Any, out: Any, computed: Any) -> No
     kernel, grid, geometry, as_scalar = _plan(expression, computed, not bits & 15, *described)
     if has_numbers:
         operands = [as_scalar(x) if isinstance(x, _NUMBERS) else x for x in operands]
-    if _REPORTS in expression:
+    if REPORTS in expression:
         operands = [*operands, ctx._launch_stream.report_address()]
     kernel(ctx, grid, (THREADS, 1), out, *operands, *geometry)
 
@@ -107,7 +107,7 @@ def _kernel(
         parameters.append(f"const {operand[0]}* {name}_data")
         loads.append(f"A {name}s[{1 if operand[1] else width}]; load({name}s, {address(name)});")
         values.append(f"A {name} = {name}s[{0 if operand[1] else 'k'}];")
-    parameters += ["u64* report"] * (_REPORTS in expression)
+    parameters += ["u64* report"] * (REPORTS in expression)
     parameters += ["i64 count", *(f"i64 size{dim}" for dim in range(1, ndim))]
     parameters += [f"i64 {name}_step{dim}" for name in arrays for dim in range(ndim)]
     indices = [
@@ -125,4 +125,4 @@ KERNEL pointwise({", ".join(parameters)}) {{
   UNROLL for (int k = 0; k < {width}; ++k) {{ {" ".join(values)} results[k] = {expression}; }}
   store({address("out")}, results);
 }}"""
-    return Kernel(text, "pointwise", {"A": computed})
+    return Kernel(text, "pointwise", {"A": computed}, contracts=False)

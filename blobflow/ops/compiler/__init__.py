@@ -1,0 +1,1 @@
+"""Passes over the tasks of a recording."""

@@ -1,0 +1,139 @@
+"""What becomes one kernel, what must not, and what `explain` says of it."""
+
+import numpy as np
+import pytest
+from support.fusable_programs import fuse_as_in_a_graph
+
+import blobflow as bf
+from blobflow import ops
+
+
+@pytest.fixture
+def merging(dev, kind, monkeypatch):
+    """Each device, with the fusions that CUDA has."""
+    if kind != "cuda":
+        fuse_as_in_a_graph(monkeypatch.setattr)
+    return dev
+
+
+def replayed(fn, *inputs):
+    """The captured step, after its results have been compared with those of a plain call."""
+    step = bf.capture(fn)
+    for _ in range(3):
+        found = step(*inputs)
+    assert step.stats()["replays"] == 1
+    for one, other in zip(found, fn(*inputs), strict=True):
+        assert one.numpy().tobytes() == other.numpy().tobytes()
+    return step
+
+
+def test_a_chain_through_views_and_casts_is_one_task_without_temporaries(dev):
+    def chain(x, y):
+        return [((x.T * 2).bfloat16().reshape(-1, 4, 2).float() + y).tanh()]
+
+    stats = replayed(chain, bf.randn(8, 6, device=dev).T, bf.randn(2, device=dev)).stats()
+    assert (stats["tasks"], stats["temporary_bytes"]) == (1, 0)
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (3, 70_000), (700, 5, 40)])
+def test_large_inputs_are_cut_into_tiles(dev, shape):
+    x, y = bf.randn(*shape, device=dev), bf.randn(shape[-1], device=dev)
+    assert replayed(lambda x, y: [(x * y).exp() - x], x, y).stats()["tasks"] == 1
+    assert replayed(lambda x, y: [(x * y).sum(-1)], x, y).stats()["tasks"] == 1
+    assert replayed(lambda x, y: [(x * y).mean(0)], x, y).stats()["tasks"] == 1
+
+
+@pytest.mark.parametrize("width", [3, 20, 576, 4100])
+def test_a_norm_of_plain_ops_is_one_kernel(merging, width):
+    def norm(x, residual, weight):
+        x = x + residual
+        centred = x - x.mean(-1, keepdim=True)
+        scale = ops.rsqrt(centred.pow(2).mean(-1, keepdim=True) + 1e-5)
+        return x, (centred * scale * weight).bfloat16()
+
+    inputs = [bf.randn(*shape, device=merging) for shape in ((3, 7, width), (7, width), (width,))]
+    assert replayed(norm, *inputs).stats()["tasks"] == 1
+
+
+def test_a_rotary_embedding_is_one_kernel_each_way(merging):
+    cos, sin = (bf.randn(5, 16, device=merging) for _ in range(2))
+    x, grad = (bf.randn(2, 5, 3, 16, device=merging) for _ in range(2))
+    x.requires_grad_()
+
+    def forward(grad):
+        heads = x.transpose(1, 2)
+        return [heads * cos + ops.cat([-heads[..., 8:], heads[..., :8]], -1) * sin]
+
+    def backward(grad):
+        x.grad = None
+        forward(grad)[0].backward(grad.transpose(1, 2))
+        return [x.grad]
+
+    with bf.no_grad():
+        assert replayed(forward, grad).stats()["tasks"] == 1
+    assert replayed(backward, grad).stats()["tasks"] == 1  # nothing reads the forward result
+
+
+def test_repeated_work_is_done_once(merging):
+    step = replayed(lambda x: [x.exp() * 2, x.exp() * 2], bf.randn(9, device=merging))
+    assert step.stats()["tasks"] == 1
+
+
+def test_a_value_keeps_what_its_input_was(merging):
+    state = bf.arange(6.0, device=merging)
+
+    @bf.capture
+    def step():
+        before = state * 2
+        state[1:].copy_(before[:-1])
+        state.add_(1)
+        return before + state
+
+    expected = np.arange(6.0)
+    for _ in range(5):
+        before = expected * 2
+        expected = np.concatenate([expected[:1], before[:-1]]) + 1
+        assert step().tolist() == (before + expected).tolist()
+
+
+def test_an_op_that_can_fail_runs_even_if_nothing_reads_it(fresh):
+    @bf.capture
+    def step(x):
+        x // x
+        return x + 1
+
+    for _ in range(3):
+        step(bf.ones(3, dtype="int64", device=fresh))
+    step(bf.zeros(3, dtype="int64", device=fresh))
+    with pytest.raises(bf.TaskError, match="by zero"):
+        fresh.sync()
+
+
+@pytest.mark.parametrize("kind", ["cpu", "sim"])
+def test_a_failure_reaches_what_it_would_in_a_plain_call(fresh):
+    step = bf.capture(lambda x, y: (x * 2, x * 2 + y, ops.cat([x + 1, y + 1])[:4] * 3))
+    x, y = (bf.ones(4, device=fresh) for _ in range(2))
+    for _ in range(3):
+        step(x, y)
+    fresh.exec(lambda ctx: 1 / 0, writes=[y])
+    spared, *reached = step(x, y)
+    assert spared.tolist() == [2] * 4
+    for result in reached:
+        with pytest.raises(bf.TaskError, match="ZeroDivisionError"):
+            result.tolist()
+
+
+def test_explain_gives_ops_lines_bytes_and_obstacles(dev):
+    def step(x):
+        y = x.exp() * 2
+        return [y @ x]
+
+    assert bf.capture(step).explain() == "step has no recording yet"
+    text = replayed(step, bf.randn(4, 4, device=dev)).explain()
+    line = step.__code__.co_firstlineno + 1
+    assert text.splitlines()[:2] == [
+        "2 tasks do the work of 3 ops, and move 320 bytes",
+        "    1. 128 bytes",
+    ]
+    assert text.count(f"test_fusion.py:{line}") == 2
+    assert "not fused with the next: 'matmul' has a kernel or function of its own" in text
