@@ -1,9 +1,11 @@
 """A result that is put off must be the one that running it at once would have given."""
 
+import weakref
+
 import pytest
 
 import blobflow as bf
-from blobflow import ops
+from blobflow import layers, ops
 
 
 @pytest.fixture
@@ -51,3 +53,23 @@ def test_tracking_and_precision_are_those_of_the_call(dev, operands):
         assert tracked.requires_grad and tracked.numpy().dtype.name == "float32"
     assert not untracked.requires_grad and not activated.requires_grad
     assert untracked.numpy().dtype.name == "bfloat16"
+
+
+@pytest.mark.parametrize("make", [lambda: layers.Linear(2, 2), lambda: layers.BatchNorm1d(2)])
+def test_a_layer_that_was_frozen_in_the_forward_pass_gets_no_gradient(dev, make):
+    layer, x = make().to(dev).requires_grad_(False), bf.randn(4, 2, device=dev).requires_grad_()
+    y = layer(x)
+    layer.requires_grad_(True)
+    y.square().sum().backward()
+    assert x.grad is not None
+    assert [weight.grad for weight in layer.parameters()] == [None, None]
+
+
+def test_results_that_are_only_collected_do_not_keep_all_their_inputs(dev):
+    weight, inputs, results = bf.ones(1, 8, device=dev), [], []
+    for _ in range(50):
+        x = bf.ones(2, 8, device=dev)
+        inputs.append(weakref.ref(x))
+        results.append(ops.linear(x, weight))
+    assert not any(reference() for reference in inputs[:30])
+    assert bf.cat(results).sum().item() == 800

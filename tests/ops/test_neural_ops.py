@@ -181,3 +181,37 @@ def test_binary_cross_entropy_stays_finite_at_certainty(dev):
 def test_resizing_and_group_norm_refuse_what_does_not_fit(dev, call, message):
     with pytest.raises(ValueError, match=message):
         call(bf.ones(2, 4, 3, 3, device=dev))
+
+
+@pytest.mark.parametrize("classes", [256, 1003, 8200, 9001])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_cross_entropy_of_long_rows(dev, classes, dtype):
+    rng = np.random.default_rng(0)
+    x = bf.tensor(3 * rng.normal(size=(5, classes)), dev, dtype).requires_grad_()
+    labels = np.array([0, classes - 1, -100, 13, classes // 2])
+    with bf.precision("bfloat16"):
+        loss = ops.cross_entropy(x, bf.tensor(labels, dev))
+    loss.backward()
+    chances = np.exp(x.numpy().astype(float))
+    chances /= chances.sum(1, keepdims=True)
+    rows = np.flatnonzero(labels >= 0)
+    np.testing.assert_allclose(loss.item(), -np.log(chances[rows, labels[rows]]).mean(), 1e-5)
+    chances[rows, labels[rows]] -= 1
+    chances[2] = 0
+    tolerance = 1e-4 if dtype == "float32" else 1e-2
+    np.testing.assert_allclose(x.grad.numpy().astype(float), chances / 4, tolerance, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 1), (1, 24), (0, 8), (2, 40_000), (700, 24)])
+def test_layer_norm_of_any_sizes(dev, shape):
+    rng = np.random.default_rng(0)
+    x, grad, w, b = (rng.normal(size=own) for own in (shape, shape, shape[1], shape[1]))
+    tensors = [bf.tensor(array, dev).requires_grad_() for array in (x, w, b)]
+    y = ops.layer_norm(tensors[0], shape[1], *tensors[1:])
+    y.backward(bf.tensor(grad, dev))
+    inverse = 1 / np.sqrt(x.var(1, keepdims=True) + 1e-5) if len(x) else x[:, :1]
+    unit, g = (x - x.sum(1, keepdims=True) / shape[1]) * inverse, grad * w
+    dx = g - (g.sum(1, keepdims=True) + unit * (g * unit).sum(1, keepdims=True)) / shape[1]
+    expected = [unit * w + b, dx * inverse, (grad * unit).sum(0), grad.sum(0)]
+    for found, wanted in zip([y, *(each.grad for each in tensors)], expected, strict=True):
+        np.testing.assert_allclose(found.numpy(), wanted, 1e-9, 1e-9)

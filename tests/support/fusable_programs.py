@@ -78,7 +78,7 @@ def _normalize(rng, x, pool):
         centred = x - x.mean(-1, keepdim=True)
         return centred * ops.rsqrt(centred.square().mean(-1, keepdim=True) + 1e-3)
 
-    return normalize
+    return rng.choice([normalize, lambda x, pool: ops.layer_norm(x, x.shape[-1])])
 
 
 def _change(rng, x, pool):

@@ -118,6 +118,6 @@ def _checked(nest: Nest) -> Nest:
         loads = [each for each in nest.loads if each.buffer == access.buffer]
         if loads and (loads != [access] or nest.extent(access) != nest.shape):
             raise Apart("one changes elements that the other reads in another place")
-    if nest.sums_rows and nest.shape[-1] % chunk_of(nest.three_sizes[1]):
+    if nest.sums_rows and math.prod(nest.shape[-1:]) % chunk_of(nest.three_sizes[1]):
         raise Apart("the sum would add its terms in another order")
     return nest

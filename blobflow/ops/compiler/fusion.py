@@ -107,7 +107,7 @@ class Fuser:
         if self._users[result][: len(places)] != places:
             raise Apart("the first's result is changed in place")
         groups, nests = zip(*(self._producer(place, result) for place in places), strict=True)
-        saved, changed = sum(nest.bytes_of(nest.accesses) for nest in nests), {}
+        growth, changed = [], {}  # of the bytes that each user loads
         for place in self._users[result][len(places) :]:
             user = self._groups[place]
             assert user is not None
@@ -117,13 +117,17 @@ class Fuser:
                 if any(_has_between(self._writers[x.buffer], start, place) for x in nest.loads):
                     raise Apart("an input of the first is changed before the second runs")
             both = combining.inlined(nests, user.nest)
-            saved += user.nest.bytes_of(user.nest.loads) - both.bytes_of(both.loads)
+            growth.append(both.bytes_of(both.loads) - user.nest.bytes_of(user.nest.loads))
             changed[place] = self._group_of(both, *groups, user)
             if not self._in_graph[place] and not all(
                 x.buffer in changed[place].modes for nest in nests for x in nest.loads
             ):
                 raise Apart("a failure of one of the first's inputs would not reach the second")
-        if saved < 0:
+        saved = sum(nest.bytes_of(nest.accesses) for nest in nests)
+        if self._in_graph[at] and len(nests) == 1 and len(growth) > 1:
+            # To merge it with one user would save all but its store.
+            saved, growth = nests[0].bytes_of([nests[0].stores[0].access]) - 1, growth[1:]
+        if sum(growth) > saved:
             raise Apart("to compute the first's result in each of its users would move more bytes")
         for place in places:
             self._put(place, None)

@@ -15,8 +15,9 @@ from ..core.call import Call, new_call
 from ..kernels import elementwise, joining, reduction
 from ..kernels.cuda.kernel import C_TYPES
 from ..kernels.cuda.pointwise import REPORTS
-from ..kernels.fused.nest import Access, Apply, Builder, Nest, Number, Store, simplified, sum_of
+from ..kernels.fused.nest import Access, Apply, Builder, Nest, Number, Store, simplified
 from ..kernels.fused.running import Fused
+from ..kernels.fused.written import Operand, Written
 from .indexing import MOST_UNROLLED
 
 NAMES_SHOWN = 8
@@ -51,12 +52,16 @@ def nest_of(step: Step, buffers: Buffers) -> Nest | None:
     ):
         return None
     if kernel is reduction.reduce:
-        x, out, kind, scale = arguments
-        sizes = x.geometry[0]
-        if not reduction.is_generated(kind, sizes, out.geometry[1]):
-            return None
-        target = replace(_access(out, out.geometry[0], buffers), strides=(sizes[2], 0, 1))
-        return sum_of(sizes, _access(x, sizes, buffers), target, scale)
+        x, out, kind, _ = arguments
+        if reduction.is_generated(kind, x.geometry[0], out.geometry[1]):
+            kernel = reduction.total
+    if isinstance(kernel, Written):
+        described = [
+            Operand(at, *x.geometry[:2]) if isinstance(x, Region) else x
+            for at, x in enumerate(arguments)
+        ]
+        places = [_access(x, (), buffers) if isinstance(x, Region) else None for x in arguments]
+        return kernel.nest_over(described, places)
     if kernel is joining.concatenate:
         *parts, out, dim, sizes = arguments
         if len(set(sizes)) > 1 or len(parts) > MOST_UNROLLED:

@@ -22,6 +22,8 @@ from .layout import Layout
 from .modes import tracking
 from .tensor import Tensor
 
+MOST_PUT_OFF = 16  # in a thread
+
 
 class Recipe:
     """`make(*arguments, **options)` gives the Tensor. `options` are what later ops may set."""
@@ -60,6 +62,12 @@ def put_off(
     """The result of `make`, which must have `layout` and must not fail on its arguments."""
     device._check_may_submit()
     return _assign(blank(Tensor, device, layout), make, arguments, options, None)
+
+
+def submit_readers(storage: Storage) -> None:
+    for watcher in list(storage.before_write or ()):
+        if isinstance(work := watcher(), Recipe):
+            work.submit()
 
 
 def recipe_of(x: Any) -> Recipe | None:
@@ -102,7 +110,17 @@ def _assign(
     _watch_operands(arguments, reference)
     _watch_operands(options.values(), reference)
     _remember(thread.put_off, reference)
+    if len(thread.put_off) > MOST_PUT_OFF:
+        _submit_oldest(thread.put_off)
     return result
+
+
+def _submit_oldest(references: list[Any]) -> None:
+    """A recipe keeps its inputs, which may be far larger than its result."""
+    references[:] = [each for each in references if each() is not None]
+    recipes = [work for each in references if isinstance(work := each(), Recipe)]
+    for recipe in recipes[:-MOST_PUT_OFF]:
+        recipe.submit()
 
 
 def _watch_operands(operands: Any, reference: Any) -> int:

@@ -46,9 +46,7 @@ def rebind(x: Tensor, values: Tensor) -> None:
     old, blob, layout = x._blob, values._blob, values._layout
     if blob is old and layout.geometry == x._layout.geometry:  # as in `x.data -= step`
         return
-    for watcher in list(old.storage.before_write or ()):
-        if isinstance(work := watcher(), later.Recipe):  # it may hold `x` itself
-            work.submit()
+    later.submit_readers(old.storage)  # they may hold `x` itself
     autograd.source_of(x)  # a view's last look at its base
     recorder = this_thread().recorder
     if recorder is not None and old.storage.serial <= recorder.first_serial:

@@ -73,6 +73,8 @@ class Tensor(TensorState, Operators, Methods, Conversions):
     def requires_grad_(self, value: bool = True) -> Self:
         if self._node is None:
             self._check_trainable(self.dtype, value)
+            if self._trainable != bool(value):  # an op that is put off saw the old value
+                later.submit_readers(self._blob.storage)
             self._trainable = bool(value)
             self._view = None if value else self._view
         elif not value:
@@ -248,6 +250,7 @@ from . import (  # noqa: E402
     autograd,
     copying,
     indexing,
+    later,
     movement,
     printing,
     raw,

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...devices.kernel_faults import Fault, error_for
-from .cuda.kernel import ceil_div, load
+from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 WARPS, MOST_BLOCKS = 8, 1024
+WIDE_WARPS, WIDE_CLASSES = 32, 8192
 
 
 def run(
@@ -20,11 +21,18 @@ def run(
             _on_host(logits, labels, loss, slope, ignored, reduction)
         return
     mode = ("mean", "sum", "none").index(reduction)
-    kernel = load("cross_entropy.cu", "cross_entropy", T=logits.dtype, REDUCTION=mode)
-    blocks = max(1, min(MOST_BLOCKS, ceil_div(len(logits), WARPS)))
+    (rows, classes), dtype = logits.shape, logits.dtype
+    is_wide = classes >= WIDE_CLASSES
+    warps = WIDE_WARPS if is_wide else WARPS
+    # The order of the sums must not depend on where the logits start.
+    width = vector_width(dtype, True, classes) if classes >= 256 else 1
+    settings = {"REDUCTION": mode, "WIDE": int(is_wide), "WARPS": warps, "V": width}
+    settings["ALIGNED"] = int(is_aligned(logits))
+    kernel = load("cross_entropy.cu", "cross_entropy", T=dtype, **settings)
+    blocks = max(1, min(MOST_BLOCKS, rows if is_wide else ceil_div(rows, warps)))
     scratch = (ctx.workspace_address(8 * blocks), ctx._launch_stream.counters.ptr)
     arrays = (logits, labels, loss, slope, ctx._launch_stream.report_address())
-    kernel(ctx, (blocks, 1), (32, WARPS), *arrays, *scratch, *logits.shape, ignored)
+    kernel(ctx, (blocks, 1), (32, warps), *arrays, *scratch, *logits.shape, ignored)
 
 
 def _on_host(logits: Any, labels: Any, loss: Any, slope: Any, ignored: int, reduction: str) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ import numpy as np
 from ...devices.arguments import DType, Shape
 from ..dtypes import FLOATS, widened
 from .cuda import reduction
-from .fused.nest import Access, sum_of
-from .fused.running import Fused
+from .fused.written import Operand, Sketch, Written
 
 
 def reduce(ctx: Any, x: Any, out: Any, kind: str, scale: float) -> None:
@@ -22,7 +20,7 @@ def reduce(ctx: Any, x: Any, out: Any, kind: str, scale: float) -> None:
             result = getattr(x.astype(computed, copy=False), kind)(axis=1)
             np.copyto(out, result if scale == 1 else result * scale, "unsafe")
     elif is_generated(kind, x.shape, out.dtype):
-        _sum(x.shape, x.dtype, out.dtype, scale)(ctx, x, out)
+        total(ctx, x, out, kind, scale)
     else:
         reduction.run(ctx, x, out, kind, scale, computed)
 
@@ -32,8 +30,9 @@ def is_generated(kind: str, sizes: Shape, dtype: DType) -> bool:
     return kind == "sum" and dtype in FLOATS and sizes[1] > 1 and 0 not in sizes
 
 
-@lru_cache(maxsize=1024)
-def _sum(sizes: Shape, given: DType, dtype: DType, scale: float) -> Fused:
-    _, length, inner = sizes
-    source = Access(0, given, 0, (length * inner, inner, 1))
-    return Fused(sum_of(sizes, source, Access(1, dtype, 0, (inner, 0, 1)), scale))
+@Written
+def total(x: Operand, out: Operand, kind: str, scale: float) -> Sketch:
+    sketch = Sketch(x.shape, (1, 2), out.dtype)
+    result = sketch.sum(sketch.load(x), scale, to=out.dtype)
+    sketch.store(out._replace(shape=(x.shape[0], 1, x.shape[2])), result)
+    return sketch

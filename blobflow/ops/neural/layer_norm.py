@@ -38,26 +38,29 @@ def layer_norm(
         return None if x is None else raw.reshape(raw.contiguous(x), (columns,))
 
     def backward(
-        grad: Tensor, needs: list[bool], x: Tensor, stats: Tensor, w: Tensor | None
+        grad: Tensor, needs: list[bool], x: Tensor, w: Tensor | None, *stats: Tensor
     ) -> tuple[Tensor | None, ...]:
-        inputs, dx = (matrix(grad), x, stats), None
-        if needs[0]:
-            dx = raw.new(device, shape, x.dtype)
-            launch("layer_norm data gradient", kernels.data_gradient, (*inputs, w), (matrix(dx),))
+        dy = matrix(grad)
+        dx = raw.new(device, shape, x.dtype) if needs[0] else None
         dw, db = (
             raw.new(device, trailing, dtype) if need and dtype is not None else None
             for need, dtype in zip(needs[1:], dtypes, strict=True)
         )
-        if any(needs[1:]):
-            outputs = (vector(dw), vector(db))
-            launch("layer_norm weight gradient", kernels.parameter_gradients, inputs, outputs)
+        if dx is not None:
+            inputs = (dy, x, *stats, w)
+            launch("layer_norm data gradient", kernels.data_gradient, inputs, (matrix(dx),))
+        if dw is not None:
+            name = "layer_norm weight gradient"
+            launch(name, kernels.weight_gradient, (dy, x, *stats), (vector(dw),))
+        if db is not None:
+            launch("layer_norm bias gradient", kernels.bias_gradient, (dy,), (vector(db),))
         return dx, dw, db
 
     x, w, result = matrix(input), vector(weight), raw.new(device, shape, input.dtype)
     tracked = autograd.wanted(input, weight, bias)
-    stats = raw.new(device, (rows, 2), widened(input.dtype)) if tracked else None
-    launch("layer_norm", kernels.forward, (x, w, vector(bias)), (matrix(result), stats), eps)
-    return autograd.attach(result, "layer_norm", (input, weight, bias), backward, x, stats, w)
+    stats = [raw.new(device, (rows, 1), widened(x.dtype)) if tracked else None for _ in range(2)]
+    launch("layer_norm", kernels.forward, (x, w, vector(bias)), (matrix(result), *stats), eps)
+    return autograd.attach(result, "layer_norm", (input, weight, bias), backward, x, w, *stats)
 
 
 def check_affine(

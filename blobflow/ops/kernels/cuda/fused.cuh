@@ -1,4 +1,4 @@
-// What the kernels of fused/emitter.py call.
+// Vectors with gaps, and sums over a team of threads: what fused/emitter.py's kernels call.
 
 #define UNROLL_SOME _Pragma("unroll 4")
 

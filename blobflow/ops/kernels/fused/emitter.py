@@ -116,7 +116,7 @@ class _Writer:
                 self._finish_sum(at, value, 1)
             elif not self._is_in_loop(at):
                 self._define([at])
-        full = [at for at, (access, _) in enumerate(nest.stores) if access.strides[-1]]
+        full = [at for at, (access, _) in enumerate(nest.stores) if any(access.strides[-1:])]
         self.lines.append("if (!is_live) return;")
         if full:
             self.lines.append(loop)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 from ....devices.arguments import DType, Shape
 from ..elementwise import Formula
 
-LONGEST_ROW = 1 << 15  # that one block of threads sums
+LONGEST_ROW = 1 << 15  # of a lone sum that one block of threads takes
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ class Nest:
     def sums_rows(self) -> bool:
         """Then its sums can be used in the same kernel. Any other nest has one, and stores it."""
         _, length, inner = self.three_sizes
-        return self.summed is not None and inner == 1 and length <= LONGEST_ROW
+        is_short = length <= LONGEST_ROW or sum(type(each) is Sum for each in self.values) > 1
+        return self.summed is not None and inner == 1 and is_short
 
     def extent(self, access: Access) -> Shape:
         """The shape, with 1 where the access stays on one element."""
@@ -147,13 +148,6 @@ class Builder:
 
     def nest(self, loops: Nest, stores: Sequence[Store]) -> Nest:
         return Nest(loops.shape, tuple(self._values), tuple(stores), loops.summed)
-
-
-def sum_of(sizes: Shape, source: Access, target: Access, scale: float) -> Nest:
-    """Over the middle one of three loops."""
-    return simplified(
-        Nest(sizes, (source, Sum((0,), scale, target.dtype)), (Store(target, 1),), (1, 2))
-    )
 
 
 def simplified(nest: Nest) -> Nest:
