@@ -11,7 +11,7 @@ Numbers = NDArray[np.int64]
 Lives = Numbers  # a row for each piece: its first step, its last step and its size
 
 PACKINGS, PLACEMENTS, TOLERATED_WASTE = 12, 12_000, 0.01  # when the search for a packing ends
-MOST_SEARCHED = 20_000  # pieces; the search takes time that grows with their square
+MOST_SEARCHED = 10_000  # pieces; the search takes time that grows with their square
 
 
 def pack(lives: Lives) -> list[int]:
@@ -41,7 +41,7 @@ def _search(lives: Lives, enough: float) -> list[Numbers]:
     """Largest first. Those that then stick out over `enough` go earlier in the next packing."""
     sizes = lives[:, 2]
     urgency, packings = sizes.astype(float), []
-    for _ in range(min(PACKINGS, max(1, PLACEMENTS // len(lives)))):
+    for _ in range(min(PACKINGS, PLACEMENTS // len(lives))):
         packings.append(_lowest_gaps(lives, np.argsort(-urgency, stable=True)))
         too_high = sizes + packings[-1] > enough
         if not too_high.any():
