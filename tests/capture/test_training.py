@@ -1,5 +1,6 @@
 """A replayed training step has the effect, bit for bit, of the plain one."""
 
+from collections.abc import Sized
 from functools import partial
 
 import numpy as np
@@ -304,3 +305,19 @@ def test_recomputing_changes_no_bit(kind, make_device, precision):
     assert plain[1] == kept[1] == lean[1]
     # The first batch norm of each block, and the second of every other block.
     assert lean[0].stats()["tasks"] >= kept[0].stats()["tasks"] + 5
+
+
+def test_an_import_that_registers_an_abstract_class_costs_no_replay(dev):
+    model = layers.Sequential(layers.Conv2d(1, 2, 3), layers.Flatten(), layers.Dropout()).to(dev)
+    optimizer = train.SGD(model.parameters(), 0.1)
+
+    @bf.capture
+    def step(x, y):
+        optimizer.zero_grad()
+        ops.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    for _ in range(5):
+        step(bf.ones(2, 1, 4, 4, device=dev), bf.zeros(2, dtype="int64", device=dev))
+        Sized.register(type("New", (), {}))
+    assert step.stats()["replays"] == 3

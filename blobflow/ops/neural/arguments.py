@@ -21,7 +21,8 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
 
 
 def as_real(name: str, value: Any) -> float:
-    if not isinstance(value, numbers.Real):
+    # A captured step that asks an abstract class is proved again after most imports.
+    if not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     return float(value)
 
