@@ -223,6 +223,7 @@ def test_a_failed_write_reaches_the_user_and_leaves_only_the_old_file(path):
         train.save(sys.argv[1], layers.Linear(99, 99), wait=False)
         """,
         str(path),
+        status=1,
     )
     assert process.stdout.startswith("OSError") and "File too large" in process.stdout
     assert process.stderr.count("ended without seeing this failure") == 1

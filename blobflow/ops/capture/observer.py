@@ -100,6 +100,8 @@ class Observer:
         is_standard = trust.is_standard(namespace)
         if is_standard and caller.uses is None and not _is_users_wrapper(frame):
             return _TRUSTED
+        if module == "collections" and _is_on_our_tuple(frame):
+            return _TRUSTED
         if self.only_users and (is_standard or "site-packages" in code.co_filename):
             return _TRUSTED
         self.reads.ran(code)
@@ -184,6 +186,12 @@ class Observer:
 
 def _start(call: Callable[[], R]) -> R:
     return call()
+
+
+def _is_on_our_tuple(frame: FrameType) -> bool:
+    """Our compiled code has no frames, so its calls of `_replace` look like the user's."""
+    is_replace = frame.f_code.co_name == "_replace"
+    return is_replace and trust.is_trusted(type(variable_of(frame, "self")).__module__)
 
 
 def _is_users_wrapper(frame: FrameType) -> bool:

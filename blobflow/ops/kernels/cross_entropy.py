@@ -10,7 +10,7 @@ from ...devices.kernel_faults import Fault, error_for
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 WARPS, MOST_BLOCKS = 8, 1024
-WIDE_WARPS, WIDE_CLASSES = 32, 8192
+WIDE_WARPS, WIDE_CLASSES, MOST_WIDE_BLOCKS = 16, 8192, 8192
 
 
 def run(
@@ -29,7 +29,8 @@ def run(
     settings = {"REDUCTION": mode, "WIDE": int(is_wide), "WARPS": warps, "V": width}
     settings["ALIGNED"] = int(is_aligned(logits))
     kernel = load("cross_entropy.cu", "cross_entropy", T=dtype, **settings)
-    blocks = max(1, min(MOST_BLOCKS, rows if is_wide else ceil_div(rows, warps)))
+    blocks = min(MOST_WIDE_BLOCKS, rows) if is_wide else min(MOST_BLOCKS, ceil_div(rows, warps))
+    blocks = max(1, blocks)
     scratch = (ctx.workspace_address(8 * blocks), ctx._launch_stream.counters.ptr)
     arrays = (logits, labels, loss, slope, ctx._launch_stream.report_address())
     kernel(ctx, (blocks, 1), (32, warps), *arrays, *scratch, *logits.shape, ignored)

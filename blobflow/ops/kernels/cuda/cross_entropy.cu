@@ -75,7 +75,7 @@ KERNEL BOUNDS(32 * WARPS) cross_entropy(const T* __restrict__ logits, const i64*
           A chance = exp(values[v] - largest) * inverse;
           values[v] = skipped ? 0 : (chance - (v == own_place)) * scale;
         }
-        store(slope + row * classes + c, values);
+        store_at(slope, row * classes + c, values);
       });
     }
   }

@@ -97,15 +97,16 @@ def _kernel(
     parameters = [f"{operands[0][0]}* out_data"]
     loads, values = [], []
 
-    def address(name: str) -> str:
-        return f"{name}_data + " + " + ".join(f"i{dim} * {name}_step{dim}" for dim in range(ndim))
+    def offset(name: str) -> str:
+        return " + ".join(f"i{dim} * {name}_step{dim}" for dim in range(ndim))
 
     for name, operand in zip(names[1:], operands[1:], strict=True):
         if operand is None:
             parameters.append(f"A {name}")
             continue
         parameters.append(f"const {operand[0]}* {name}_data")
-        loads.append(f"A {name}s[{1 if operand[1] else width}]; load({name}s, {address(name)});")
+        place = f"{name}_data + {offset(name)}"
+        loads.append(f"A {name}s[{1 if operand[1] else width}]; load({name}s, {place});")
         values.append(f"A {name} = {name}s[{0 if operand[1] else 'k'}];")
     parameters += ["u64* report"] * (REPORTS in expression)
     parameters += ["i64 count", *(f"i64 size{dim}" for dim in range(1, ndim))]
@@ -123,6 +124,6 @@ KERNEL pointwise({", ".join(parameters)}) {{
   {" ".join(loads)}
   A results[{width}];
   UNROLL for (int k = 0; k < {width}; ++k) {{ {" ".join(values)} results[k] = {expression}; }}
-  store({address("out")}, results);
+  store_at(out_data, {offset("out")}, results);
 }}"""
     return Kernel(text, "pointwise", {"A": computed}, contracts=False)

@@ -82,6 +82,11 @@ template <class Y, int WIDTH, class X> INLINE void store(X* to, const Y (&values
   *reinterpret_cast<Pack<X, WIDTH>*>(to) = pack<X>(values);
 }
 
+// From a sum of offsets NVRTC may lose sight of the alignment, and store the values one by one.
+template <class Y, int WIDTH, class X> INLINE void store_at(X* start, i64 at, const Y (&values)[WIDTH]) {
+  reinterpret_cast<Pack<X, WIDTH>*>(start)[at / WIDTH] = pack<X>(values);
+}
+
 template <class X> INLINE X warp_sum(X x) {
   UNROLL for (int distance = 16; distance; distance /= 2) x += __shfl_xor_sync(~0u, x, distance);
   return x;

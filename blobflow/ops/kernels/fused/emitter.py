@@ -235,12 +235,15 @@ class _Writer:
             for dim, step in enumerate(access.strides)
             if step
         }
-        place = " + ".join([f"data{slot}", *(f"i{dim} * {step}" for dim, step in steps.items())])
-        operands = f"{values}, {place}" if verb == "load" else f"{place}, {values}"
+        offset = " + ".join(f"i{dim} * {step}" for dim, step in steps.items()) or "0"
+        place = f"data{slot} + {offset}"
         is_packed = self._aligned[slot] and access.strides[-1:] == (1,)
-        if width == 1 or (is_packed and not any(step % width for step in access.strides[:-1])):
-            return f"{verb}({operands});"
-        return f"{verb}_apart({operands}, {steps[self._last]});"
+        if width > 1 and not (is_packed and not any(step % width for step in access.strides[:-1])):
+            operands = f"{values}, {place}" if verb == "load" else f"{place}, {values}"
+            return f"{verb}_apart({operands}, {steps[self._last]});"
+        if verb == "load":
+            return f"load({values}, {place});"
+        return f"store_at(data{slot}, {offset}, {values});"
 
     def _element(self, at: int, kind: str) -> str:
         return f"{kind}(v{at}[{'k' if self._last in self._moves[at] else 0}])"
