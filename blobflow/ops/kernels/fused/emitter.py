@@ -63,14 +63,6 @@ class _Writer:
         self._last = len(nest.shape) - 1
         self._width = 1  # of a vector, which lies along the last loop
         self._slots = {nest.values.index(load): slot for slot, load in enumerate(nest.loads)}
-        self._moves: list[set[int]] = []  # for each value, the loops that it changes with
-        for value in nest.values:
-            if isinstance(value, Access):
-                moves = {dim for dim, step in enumerate(value.strides) if step}
-            else:
-                moves = set().union(*(self._moves[at] for at in getattr(value, "operands", ())))
-            summed = range(self._start, self._stop) if isinstance(value, Sum) else ()
-            self._moves.append(moves.difference(summed))
 
     def pointers(self) -> list[str]:
         nest, loads = self._nest, len(self._nest.loads)
@@ -182,7 +174,7 @@ class _Writer:
                 flat = f"({flat}) / {size}"
 
     def _is_in_loop(self, at: int) -> bool:
-        return not self._moves[at].isdisjoint(range(self._start, self._stop))
+        return not self._nest.moves[at].isdisjoint(range(self._start, self._stop))
 
     def _pass(self, wanted: Iterable[int]) -> None:
         """The body of a loop along the summed dimensions, as far as the `wanted` values."""
@@ -193,7 +185,7 @@ class _Writer:
         for at in positions:
             value = self._nest.values[at]
             kind = arithmetic_type(value.dtype)
-            width = self._width if self._last in self._moves[at] else 1
+            width = self._width if self._last in self._nest.moves[at] else 1
             if isinstance(value, Access):
                 action = self._transfer("load", self._slots[at], f"v{at}", width)
             elif isinstance(value, Number):
@@ -246,7 +238,7 @@ class _Writer:
         return f"store_at(data{slot}, {offset}, {values});"
 
     def _element(self, at: int, kind: str) -> str:
-        return f"{kind}(v{at}[{'k' if self._last in self._moves[at] else 0}])"
+        return f"{kind}(v{at}[{'k' if self._last in self._nest.moves[at] else 0}])"
 
     @staticmethod
     def _for(width: int) -> str:

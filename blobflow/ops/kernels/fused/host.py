@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ....devices.arguments import Shape
 from ....scheduler.chunks import split
 from ...dtypes import widened
 from ..cpu.calling import MOST_CHUNKS
 from .nest import Access, Apply, Nest, Number, Sum
 
-TILE_VALUES = 1 << 16
+TILE_VALUES = 1 << 17
 
 Tile = tuple[slice, ...]
+Ufunc = Callable[..., np.ndarray]
+
+
+class _Step(NamedTuple):
+    at: int
+    value: Apply | Sum
+    dropped: tuple[int, ...]  # the values that nothing needs afterwards
+    ufunc: Ufunc | None
+    spare: int | None
 
 
 class HostKernel:
@@ -30,11 +39,19 @@ class HostKernel:
             for at, value in enumerate(nest.values)
             for operand in getattr(value, "operands", ())
         }
-        stored = {store.value for store in nest.stores}
-        self._dropped_after: list[list[int]] = [[] for _ in nest.values]
-        for operand, at in last_use.items():
-            if operand not in stored:
-                self._dropped_after[at].append(operand)
+        for store in nest.stores:
+            last_use.pop(store.value, None)
+        self._loads = [at for at, value in enumerate(nest.values) if isinstance(value, Access)]
+        self._numbers = {
+            at: np.asarray(value.value, widened(value.dtype))
+            for at, value in enumerate(nest.values)
+            if isinstance(value, Number)
+        }
+        self._steps: list[_Step] = []
+        for at, value in enumerate(nest.values):
+            if isinstance(value, Apply | Sum):
+                dropped = tuple({each for each in value.operands if last_use.get(each) == at})
+                self._steps.append(_Step(at, value, dropped, *_direct(nest, at, dropped)))
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> None:
         tiles = self._tiles
@@ -54,33 +71,30 @@ class HostKernel:
         split(run_chunk, chunks)
 
     def _run(self, arrays: Sequence[np.ndarray]) -> None:
-        nest, loaded = self._nest, iter(arrays)
-        targets = arrays[len(nest.loads) :]
-        values: dict[int, np.ndarray] = {}
-        for at, value in enumerate(nest.values):
-            if isinstance(value, Apply):
+        values = self._numbers | dict(zip(self._loads, arrays, strict=False))
+        targets = arrays[len(self._loads) :]
+        for at, value, dropped, ufunc, spare in self._steps:
+            operands = [values[each] for each in value.operands]
+            if ufunc is not None:
                 # Once all is read, an only result can be computed where it belongs.
-                is_result = at == len(nest.values) - 1 and len(targets) == 1
-                operands = [values[each] for each in value.operands]
-                values[at] = _applied(value, operands, targets[0] if is_result else None)
-            elif isinstance(value, Access):
-                values[at] = next(loaded)
-            elif isinstance(value, Number):
-                values[at] = np.asarray(value.value, widened(value.dtype))
+                is_result = len(targets) == 1 and at == self._nest.stores[0].value
+                out = targets[0] if is_result else None if spare is None else values[spare]
+                values[at] = np.asarray(ufunc(*operands, out=out))
+            elif isinstance(value, Apply):
+                values[at] = _applied(value, operands)
             else:
-                shape = np.broadcast_shapes(*(array.shape for array in arrays))
-                values[at] = self._summed(value, values[value.operands[0]], shape)
-            for each in self._dropped_after[at]:
+                values[at] = self._summed(value, operands[0])
+            for each in dropped:
                 del values[each]
-        for (_, at), target in zip(nest.stores, targets, strict=True):
+        for (_, at), target in zip(self._nest.stores, targets, strict=True):
             if values[at] is not target:
                 target[...] = values[at]
 
-    def _summed(self, value: Sum, operand: np.ndarray, tile: Shape) -> np.ndarray:
+    def _summed(self, value: Sum, operand: np.ndarray) -> np.ndarray:
         """Of a contiguous array with three dimensions, as the plain op has it."""
         assert self._nest.summed is not None
         start, stop = self._nest.summed
-        shape = (*tile[:start], *self._nest.shape[start:stop], *tile[stop:])
+        shape = (*(operand.shape[:start] or [1] * start), *self._nest.shape[start:])
         whole = np.ascontiguousarray(np.broadcast_to(operand, shape), widened(value.dtype))
         total = whole.reshape(-1, *self._nest.three_sizes[1:]).sum(axis=1)
         result: np.ndarray = total if value.scale == 1 else total * value.scale
@@ -88,15 +102,30 @@ class HostKernel:
         return result.astype(value.dtype, copy=False).reshape(kept)
 
 
-def _applied(value: Apply, operands: list[np.ndarray], out: np.ndarray | None) -> np.ndarray:
-    if value.formula is None:  # always a copy, since a store may change what was loaded
+def _direct(nest: Nest, at: int, dropped: Sequence[int]) -> tuple[Ufunc | None, int | None]:
+    """A ufunc that computes a value with no conversion, and an operand that it may overwrite."""
+    value = nest.values[at]
+    if not (isinstance(value, Apply) and value.formula and value.formula.is_ufunc):
+        return None, None
+    dtypes = {value.dtype, *(nest.values[each].dtype for each in value.operands)}
+    if dtypes != {value.computed} or value.dtype != widened(value.dtype):
+        return None, None
+    own = (each for each in dropped if isinstance(nest.values[each], Apply) and nest.moves[each])
+    return value.formula.numpy, next(
+        (each for each in own if nest.moves[each] == nest.moves[at]), None
+    )
+
+
+def _applied(value: Apply, operands: list[np.ndarray]) -> np.ndarray:
+    """Always in new memory, since a store or a later value may overwrite either."""
+    if value.formula is None:
         return operands[0].astype(value.dtype)
     computed = widened(value.computed)
     operands = [np.asarray(operand, computed) for operand in operands]
-    if out is not None and value.formula.is_ufunc and out.dtype == computed:
-        value.formula.numpy(*operands, out=out)
-        return out
     result = np.asarray(value.formula.numpy(*operands))
+    shape = np.broadcast(*operands).shape
+    if result.shape != shape:  # the formula leaves out an operand
+        return np.broadcast_to(result, shape).astype(value.dtype)
     return result.astype(value.dtype, copy=any(result is operand for operand in operands))
 
 

@@ -89,6 +89,19 @@ class Nest:
         outer, inner = math.prod(self.shape[:start]), math.prod(self.shape[stop:])
         return outer, math.prod(self.shape[start:stop]), inner
 
+    @cached_property
+    def moves(self) -> list[set[int]]:
+        """For each value, the loops that it changes with."""
+        found: list[set[int]] = []
+        for value in self.values:
+            if isinstance(value, Access):
+                moves = {dim for dim, step in enumerate(value.strides) if step}
+            else:
+                moves = set().union(*(found[at] for at in getattr(value, "operands", ())))
+            summed = range(*self.summed) if self.summed and isinstance(value, Sum) else ()
+            found.append(moves.difference(summed))
+        return found
+
     @property
     def sums_rows(self) -> bool:
         """Then its sums can be used in the same kernel. Any other nest has one, and stores it."""
