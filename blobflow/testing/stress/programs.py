@@ -207,7 +207,7 @@ class Drawer:
             else Renew(self._next("dropped Blobs"), self.pick(TEMPORARIES))
             for _ in range(self.pick((5, 20, 60)))
         ]
-        if self.chance.random() < 0.3:  # on CUDA it cuts the graph in two
+        if self.chance.random() < 0.3:  # on CUDA it stays outside the graph
             cut = self.update(slots)
             cut.replayable = False
             body.insert(self.chance.randrange(len(body)), cut)

@@ -41,6 +41,7 @@ class _Item(NamedTuple):
     is_certain: bool
     is_likely: bool
     widths: tuple[int, ...]
+    may_count: bool  # if it is the same on all ranks, nothing says that it is a constant
 
 
 class _Entry(NamedTuple):
@@ -70,7 +71,7 @@ class Counter:
         """A constant comes back as it is."""
         items, start, seen = [], _FACTORS, Tally[Hashable]()
         for amount, value in own.items():
-            items.append(_item(amount, value, start, seen))
+            items.append(_item(amount, value, start, seen, len(own) == 1))
             start += items[-1].length
         weight = block.weight if block and block.is_weighted else None
         assert not isinstance(weight, Tensor)
@@ -122,6 +123,14 @@ class Counter:
             ]
             if len(found) == len(present) and self._is_count(found, batch):
                 own[item.start : item.start + item.length] = sum(values for *_, values in found)
+            elif (
+                item.may_count and len(found) > 1 and entry.weight is None and item.number != batch
+            ):
+                raise UsageError(
+                    f"the divisor at {item.where} is {item.number:g} on every rank, and may be a "
+                    "constant or a count of samples. Compute a count from Tensors, as in "
+                    "mask.sum() or mean(), and write a constant in the code."
+                )
 
     def _is_count(self, found: list[tuple[int, _Item, NDArray[Any]]], batch: int) -> bool:
         _, first, values = found[0]
@@ -166,7 +175,7 @@ class Block:
         return self.counter.add_up(own, samples, device, self)
 
 
-def _item(amount: Amount, value: Value, start: int, seen: Tally[Hashable]) -> _Item:
+def _item(amount: Amount, value: Value, start: int, seen: Tally[Hashable], is_alone: bool) -> _Item:
     code, offset = amount.of.origin
     is_size = isinstance(amount.of, Size)
     # A total is known by its turn, since ranks may take different branches to the same loss.
@@ -181,6 +190,7 @@ def _item(amount: Amount, value: Value, start: int, seen: Tally[Hashable]) -> _I
         amount.is_certain,
         amount.is_likely,
         tuple(sorted(amount.of.widths)) if isinstance(amount.of, Size) else (),
+        isinstance(size := amount.of, Size) and (size.is_untraced or (size.is_width and is_alone)),
     )
 
 

@@ -53,6 +53,8 @@ class Size:
     is_likely: bool
     regular: bool  # in proportion to the samples, if it counts any
     sources: frozenset[Source] = frozenset()  # if it is the size of data from outside
+    is_untraced: bool = False  # so it may be a count that is the same in each part by chance
+    is_width: bool = False  # which is a count if the samples are not in the first dimension
 
 
 @dataclass(eq=False)

@@ -34,6 +34,7 @@ class Sizes:
         self._widths, self._regular = {1}, True
         # Of the Tensor whose size was last asked for.
         self._is_empty, self._sources = False, frozenset[Source]()
+        self._is_second = False  # its dimension, which has the samples of sequence-first data
 
     def begin(self, samples: int) -> None:
         self.samples, self._widths, self._regular = samples, {1}, True
@@ -128,7 +129,11 @@ class Sizes:
         is_likely = (
             is_open and not isinstance(value, Operand) and counts(value, self.samples, widths)
         )
-        return Size(value, origin, 1, widths, False, is_likely, self._regular)
+        size = Size(value, origin, 1, widths, False, is_likely, self._regular)
+        is_untraced = verdict is Verdict.UNKNOWN and not isinstance(value, Operand)
+        return replace(
+            size, is_untraced=is_untraced, is_width=verdict is Verdict.WIDTH and self._is_second
+        )
 
     def _judge_subject(self, subject: object, dim: int | None) -> Verdict:
         if isinstance(subject, (list, tuple, dict, Module)):
@@ -152,6 +157,7 @@ class Sizes:
                 return Verdict.OUTSIDE if shape[along or 0] == self.batch else Verdict.UNKNOWN
         if along is None:
             return Verdict.FIXED
+        self._is_second = dim == 1
         return Verdict.SIZE if dim is None or dim % len(shape) == along else Verdict.WIDTH
 
     def _judge_container(self, subject: object) -> Verdict:

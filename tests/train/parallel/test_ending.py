@@ -33,6 +33,13 @@ def run(before="", during="pass", after="", device="cpu"):
 
 FIRE = "OSError: the disk is on fire"
 MARK = "x.device.exec(fail, writes=[x])"
+DOUBTFUL = """
+import numpy as np
+def loss_of(net):
+    each, mask = net(bf.ones(4, 2))[:, 0], np.array([1, 1, 1, 0], "float32")
+    return (each * mask).sum() / np.count_nonzero(mask)
+loss_of(train.DataParallel(bf.layers.Linear(2, 1))).backward()
+"""
 FAULTS = {
     "an exception": ({"during": "fail(None)"}, FIRE),
     "an exception before MPI starts": ({"before": "second and fail(None)"}, FIRE),
@@ -44,6 +51,10 @@ FAULTS = {
     "ending early": ({"during": "break"}, "rank 0 is about to reduce the gradients of model 1"),
     "another collective": ({"during": "model.world.sum(1)"}, "rank 1 is about to sum a value"),
     "another loss": ({"during": "model(x).sum().backward()"}, "losses have different terms"),
+    "a divisor that may be a count": (
+        {"before": DOUBTFUL},
+        "is 3 on every rank, and may be a constant or a count",
+    ),
     "freezing on one rank": ({"during": "model.module.bias.requires_grad_(False)"}, "out of step"),
 }
 
