@@ -36,6 +36,22 @@ def _cast(rng, x, pool):
     return lambda x, pool: x.to(dtype)
 
 
+def _exactly(rng, x, pool):
+    """Through integers and truth values, and back."""
+    op = rng.choice(
+        [
+            lambda x: (ops.where(x.abs() < 9, x, 0) * 9).long() * 3 - 1,
+            lambda x: (x > 0.1) & (x < 1e300),
+            lambda x: (x > 0).to("uint8") * 200 + 100,
+            lambda x: (x > 0).sum(-1, keepdim=True),
+            lambda x: x.abs().detach() ** bf.tensor(0.5, x.device).double().float(),
+            lambda x: ops.stack([x.flatten()[0], x.flatten()[-1] * 2]),
+            lambda x: x.flip(-1),
+        ]
+    )
+    return lambda x, pool: op(x).float()
+
+
 def _transpose(rng, x, pool):
     one, other = rng.randrange(x.ndim), rng.randrange(x.ndim)
     return lambda x, pool: x.transpose(one, other)
@@ -97,7 +113,7 @@ def _change(rng, x, pool):
 
 
 MAKERS = [_unary, _unary, _number, _binary, _binary, _binary, _binary, _cast, _transpose, _slice]
-MAKERS += [_reshape, _repeat, _rotate, _join, _sum, _sum, _normalize, _change]
+MAKERS += [_reshape, _repeat, _rotate, _join, _sum, _sum, _normalize, _change, _exactly]
 
 
 class Program:

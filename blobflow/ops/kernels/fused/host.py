@@ -42,11 +42,12 @@ class HostKernel:
         for store in nest.stores:
             last_use.pop(store.value, None)
         self._loads = [at for at, value in enumerate(nest.values) if isinstance(value, Access)]
-        self._numbers = {
-            at: np.asarray(value.value, widened(value.dtype))
-            for at, value in enumerate(nest.values)
-            if isinstance(value, Number)
-        }
+        with np.errstate(over="ignore"):
+            self._numbers = {
+                at: np.asarray(value.value, widened(value.dtype))
+                for at, value in enumerate(nest.values)
+                if isinstance(value, Number)
+            }
         self._steps: list[_Step] = []
         for at, value in enumerate(nest.values):
             if isinstance(value, Apply | Sum):
