@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..kernels.fused.nest import Access, Apply, Builder, Nest, Store, chunk_of, simplified
-from .indexing import MISFIT, Apart, in_same_loops, may_overlap, unrolled
+from .indexing import MISFIT, Apart, in_same_loops, is_distinct, may_overlap, unrolled
 
 # More would run out of registers. The limits also keep the time of a pass linear.
 MOST_VALUES, MOST_ACCESSES, MOST_LOOPS = 96, 20, 8
@@ -67,16 +67,13 @@ def _meeting(first: Nest, one: Access, second: Nest, other: Access) -> tuple[Nes
 def _covering(host: Nest, at: Access, guest: Nest, own: Access) -> tuple[Nest, Nest]:
     """The host's loops must visit each point of the guest once, or once for each row."""
     extent = host.extent(at)
-    rows = (
-        host.shape[: host.summed[0]] + (1,) * (host.summed[1] - host.summed[0])
-        if host.summed
-        else None
-    )
+    start, stop = host.summed or (0, 0)
+    rows = (*host.shape[:start], *[1] * (stop - start), *host.shape[stop:])
     if extent not in (host.shape, rows) or math.prod(extent) != math.prod(guest.shape):
         raise Apart(MISFIT)
     if guest.summed is not None and guest.three_sizes != host.three_sizes:
         raise Apart(MISFIT)
-    if not _is_distinct(extent, at):
+    if not is_distinct(loop for loop in zip(at.strides, host.shape, strict=True) if loop[0]):
         raise Apart(MISFIT)
     return in_same_loops(host, at, guest, own)
 
@@ -91,16 +88,6 @@ def _one_after_the_other(early: Nest, late: Nest) -> Nest:
     nest = simplified(builder.nest(early, [Store(*each) for each in stores.items()]))
     _check_size(nest)
     return _checked(nest)
-
-
-def _is_distinct(extent: tuple[int, ...], access: Access) -> bool:
-    reach = 1
-    for step, size in sorted(zip(map(abs, access.strides), extent, strict=True)):
-        if size > 1:
-            if step < reach:
-                return False
-            reach = step * size
-    return True
 
 
 def _check_size(nest: Nest) -> None:

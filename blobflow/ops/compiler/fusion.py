@@ -27,6 +27,8 @@ from .indexing import Apart
 MERGING_DISTANCE = 64
 MOST_WRITERS = 5  # of a Blob that is put together from slices
 
+_CHANGED = "the first's result is changed in place"
+
 
 @dataclass
 class Group:
@@ -102,10 +104,10 @@ class Fuser:
         if result not in self._temporaries:
             raise Apart("the program keeps the first's result")
         if self._writers[result][-1] != at or len(self._writers[result]) > MOST_WRITERS:
-            raise Apart("the first's result is changed in place")
+            raise Apart(_CHANGED)
         places = self._writers[result].copy()
         if self._users[result][: len(places)] != places:
-            raise Apart("the first's result is changed in place")
+            raise Apart(_CHANGED)
         groups, nests = zip(*(self._producer(place, result) for place in places), strict=True)
         growth, changed = [], {}  # of the bytes that each user loads
         for place in self._users[result][len(places) :]:
@@ -140,7 +142,7 @@ class Fuser:
         if (nest := group.nest) is None or nest.summed is not None:
             raise Apart(f"{group.parts[at].name!r} also writes the first's result")
         if any(load.buffer == result for load in nest.loads):
-            raise Apart("the first's result is changed in place")
+            raise Apart(_CHANGED)
         # NumPy has other loops for an operand that repeats, and their bits may differ.
         moves = (any(load.strides[dim] for load in nest.loads) for dim in range(len(nest.shape)))
         if not self._in_graph[at] and not (nest.loads and all(moves)):

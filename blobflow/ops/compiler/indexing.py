@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..dtypes import int64
+from ..kernels.cuda.kernel import ceil_div
 from ..kernels.fused.nest import Access, Builder, Nest, Store, simplified
 
 
@@ -42,14 +44,9 @@ class _Piece(NamedTuple):
 
 def in_same_loops(host: Nest, at: Access, guest: Nest, own: Access) -> tuple[Nest, Nest]:
     """Both with the same shape, such that `at` and `own` are the same element at each point."""
-    digits = sorted(range(len(guest.shape)), key=lambda dim: own.strides[dim])
-    reach = 1
-    for dim in digits:
-        if own.strides[dim] < reach:
-            raise Apart(MISFIT)
-        reach = own.strides[dim] * guest.shape[dim]
-    if at.dtype != own.dtype:
+    if at.dtype != own.dtype or not is_distinct(zip(own.strides, guest.shape, strict=True)):
         raise Apart(MISFIT)
+    digits = sorted(range(len(guest.shape)), key=lambda dim: own.strides[dim])
     pieces = [
         piece for dim in range(len(host.shape)) for piece in _pieces(host, at, dim, guest, own)
     ]
@@ -81,6 +78,16 @@ def in_same_loops(host: Nest, at: Access, guest: Nest, own: Access) -> tuple[Nes
     return new_host, guest.with_loops(shape, summed, of_guest)
 
 
+def is_distinct(loops: Iterable[tuple[int, int]]) -> bool:
+    """Whether loops of these strides and sizes go forwards, each past all the shorter steps."""
+    reach = 1
+    for stride, size in sorted(loops, key=lambda loop: loop[0]):
+        if stride < reach:
+            return False
+        reach = stride * size
+    return True
+
+
 def unrolled(host: Nest, at: Access, guest: Nest, own: Access) -> Nest:
     """The host with a copy of its body for each of the equal slices that `own` is one of.
 
@@ -98,7 +105,7 @@ def unrolled(host: Nest, at: Access, guest: Nest, own: Access) -> Nest:
         raise Apart(MISFIT)
     whole = Access(at.buffer, at.dtype, 0, (piece * count, piece, 1))
     slices = Nest(
-        (-(-reach // (piece * count)), count, piece), (Access(-1, int64, 0, (0, 1, 0)),), ()
+        (ceil_div(reach, piece * count), count, piece), (Access(-1, int64, 0, (0, 1, 0)),), ()
     )
     host, slices = in_same_loops(host, at, slices, whole)
     dims = [dim for dim, step in enumerate(slices.loads[0].strides) if step]

@@ -151,13 +151,10 @@ def _is_plain(region: Region) -> bool:
 
 def _access(region: Region, loops: Shape, buffers: Buffers) -> Access:
     shape, dtype, offset, strides = region.geometry
-    steps = [
-        0
-        if size == 1
-        else strides[dim] // dtype.itemsize
-        if strides
-        else math.prod(shape[dim + 1 :])
-        for dim, size in enumerate(shape)
-    ]
+    if strides is None:
+        steps = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+    else:
+        steps = [stride // dtype.itemsize for stride in strides]
+    steps = [0 if size == 1 else step for size, step in zip(shape, steps, strict=True)]
     broadcast = (*[0] * len(loops), *steps)[len(steps) :]
     return Access(buffers.number(region.storage), dtype, offset // dtype.itemsize, broadcast)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from ...dtypes import widened
 from ..cuda.kernel import arithmetic_type, c_type, ceil_div, read_source
+from ..cuda.reduction import power_of_two
 from .nest import Access, Apply, Nest, Number, Sum, chunk_of
 
 THREADS = 256
@@ -85,7 +86,7 @@ class _Writer:
         nest, (rows, length, _) = self._nest, self._nest.three_sizes
         self._width = chunk_of(length)
         chunks = length // self._width
-        team = min(32, 1 << (ceil_div(chunks, CHUNKS_PER_THREAD) - 1).bit_length())
+        team = min(32, power_of_two(ceil_div(chunks, CHUNKS_PER_THREAD)))
         team = THREADS if chunks > LONGEST_FOR_A_WARP else team
         # Threads past the end repeat the last row, since a warp's shuffles need them all.
         self.lines += [
