@@ -57,7 +57,8 @@ def replayed(is_in_c: bool, load: Workload, workers: int) -> list[Run]:
     step = bf.capture(lambda: submit(), assume_constant=[submit, library().work, library().nothing])
 
     def run() -> None:
-        step()
+        for _ in range(load.calls):
+            step()
         device.sync()
 
     # A Python task with work in it holds C objects, so its step keeps running its Python.
@@ -140,6 +141,16 @@ def openmp(load: Workload, workers: int) -> list[Run]:
     return [partial(library().run_openmp, *load.arguments, workers)]
 
 
+def bare_threads(load: Workload, workers: int) -> list[Run]:
+    """No scheduler and no order: the most that the GIL leaves of such tasks."""
+
+    def share(first: int) -> None:
+        for function in load.functions[first::workers]:
+            function()
+
+    return [lambda: list(pool_with(workers).map(share, range(workers)))]
+
+
 def one_core(load: Workload, workers: int) -> list[Run]:
     return [load.run_in_turn]
 
@@ -175,4 +186,4 @@ def seconds_a_task(
 
 
 def _time_a_task(run: Run, load: Workload) -> float:
-    return seconds(run) / len(load.functions)
+    return seconds(run) / (len(load.functions) * load.calls)

@@ -39,10 +39,10 @@ def nothing(*_: object) -> None:
 
 
 class Workload:
-    """With no `rounds`, the tasks are empty."""
+    """With no `rounds`, the tasks are empty. A replay is called `calls` times in a run."""
 
-    def __init__(self, graph: Graph, rounds: int = 0) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, rounds: int = 0, calls: int = 1) -> None:
+        self.graph, self.calls = graph, calls
         self.cells = np.zeros(graph.cells, np.uint64)
         rows = [(node.writes, len(node.reads), *node.reads, 0, 0, 0)[:5] for node in graph.nodes]
         self.table = np.array(rows, np.int32)

@@ -2,15 +2,16 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.long cimport PyLong_AsUnsignedLongLongMask
+from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLongLongMask
 from libc.string cimport memcpy
 
-from ..scheduler.engine cimport Body, NativeFunction, Returned
+from ..scheduler.engine cimport Activity, Body, NativeFunction, Returned
 from .context cimport Context
 from .memory cimport address_of
 from .storage cimport Region, new_region
 
 import ctypes
+from functools import lru_cache
 
 from . import c_signatures, storage
 from .blas_threads import blas_threads
@@ -29,7 +30,6 @@ cdef extern from "c_call.h" nogil:
     long long call_c(const CFrame* frame)
 
 cdef long NEEDS_GIL = ctypes._FUNCFLAG_PYTHONAPI
-cdef object _ANY_INTEGER = parameter_for(0, 0)
 cdef object HOST = storage.HOST
 cdef object _CFunction = ctypes._CFuncPtr, _c_void_p = ctypes.c_void_p, _py_object = ctypes.py_object
 
@@ -41,48 +41,78 @@ cpdef bint is_c_function(fn) except -1:
     return not <long>fn._flags_ & NEEDS_GIL and _py_object not in (fn.argtypes or ())
 
 
+@cython.final
+cdef class _Slot:
+    """A `Parameter`, in the form that is quick to ask."""
+
+    cdef object parameter
+    cdef bint is_float, is_single, is_pointer
+    cdef long long lowest, highest
+
+    def __init__(self, parameter):
+        self.parameter, code = parameter, parameter.code
+        self.is_float, self.is_single, self.is_pointer = code in "fd", code == "f", code == "P"
+        self.lowest, self.highest = parameter.lowest, min(parameter.highest, 2**63 - 1)
+
+    cdef long long integer(self, value, Py_ssize_t position) except? -1:
+        cdef int overflow = 0
+        cdef long long number
+        if type(value) is _c_void_p and self.is_pointer:
+            value = value.value or 0
+        if type(value) is int:
+            number = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if not overflow and self.lowest <= number <= self.highest:
+                return number
+        value = number_from(value, self.parameter, position)
+        return <long long>PyLong_AsUnsignedLongLongMask(value)
+
+
+cdef _Slot _ANY_INTEGER = _Slot(parameter_for(0, 0))
+cdef object _slots_of = lru_cache(1024)(lambda *kinds: [_Slot(parameter_of(x)) for x in kinds])
+cdef object _slot_of = lru_cache(1024)(_Slot)
+
+
 cpdef object bind_c_function(Task task, list values, list arrays):
     """`arrays` has a position among the `values`, a region and whether to write it, for each."""
     cdef CCall call = CCall.__new__(CCall)
     cdef int integers = 0, floats = 0, arrays_seen = 0
+    cdef Py_ssize_t position
+    cdef _Slot slot
     function = task.fn if isinstance(task.fn, _CFunction) else task.fn.ctypes
     kinds, result = function.argtypes, function.restype
-    _check_callable(task, function, kinds, len(values))
     call.function, call.values, call.arrays = task.fn, tuple(values), ()
     call.frame.function = _address_in(function)
+    _check_callable(task, function, call.frame.function, kinds, len(values))
     if result is not None:
-        call.reader, call.frame.returns_float = reader_of(result), parameter_of(result)[0] in "fd"
+        call.reader = reader_of(result)
+        call.frame.returns_float = (<_Slot>_slots_of(result)[0]).is_float
+    cdef list slots = None if kinds is None else _slots_of(*kinds)
     for position, value in enumerate(values):
-        if kinds is not None:
-            parameter = parameter_of(kinds[position])
+        if slots is not None:
+            slot = slots[position]
         else:
-            parameter = _ANY_INTEGER if type(value) is int else parameter_for(value, position)
-        code = parameter[0]
-        if integers == MOST_INTEGERS if code not in "fd" else floats == MOST_FLOATS:
+            slot = _ANY_INTEGER if type(value) is int else _slot_of(parameter_for(value, position))
+        if floats == MOST_FLOATS if slot.is_float else integers == MOST_INTEGERS:
             raise TypeError(
                 f"a task's C function takes at most {MOST_INTEGERS} pointers and integers, and "
                 f"{MOST_FLOATS} floats. Pass the rest in an array."
             )
         if arrays_seen < len(arrays) and arrays[arrays_seen][0] == position:
             _, region, is_written = arrays[arrays_seen]
-            check_array(region.geometry[1], parameter, position)
+            check_array(region.geometry[1], slot.parameter, position)
             call.arrays += ((integers, region, is_written),)
             arrays_seen, integers = arrays_seen + 1, integers + 1
-        elif code in "fd":
-            number = value if type(value) is float else number_from(value, parameter, position)
-            _put_float(&call.frame.floats[floats], number, code == "f")
+        elif slot.is_float:
+            number = value if type(value) is float else number_from(value, slot.parameter, position)
+            _put_float(&call.frame.floats[floats], number, slot.is_single)
             floats += 1
         else:
-            if type(value) is _c_void_p and code == "P":
-                value = value.value or 0
-            elif type(value) is not int or not parameter[1] <= value <= parameter[2]:
-                value = number_from(value, parameter, position)
-            call.frame.integers[integers] = <long long>PyLong_AsUnsignedLongLongMask(value)
+            call.frame.integers[integers] = slot.integer(value, position)
             integers += 1
     return call
 
 
-cdef int _check_callable(Task task, function, kinds, Py_ssize_t given) except -1:
+cdef int _check_callable(Task task, function, void* address, kinds, Py_ssize_t given) except -1:
     if not CAN_CALL_C:
         raise TypeError("a task's function can be a C function only on Linux, on x86-64 or arm64")
     if task.queue.domain is not None and task.queue.name.startswith("cuda"):
@@ -93,7 +123,7 @@ cdef int _check_callable(Task task, function, kinds, Py_ssize_t given) except -1
     if kinds is not None and len(kinds) != given:
         takes = f"takes {len(kinds)} arguments and no ctx"
         raise TypeError(f"{task.name} {takes}, but args has {given}")
-    if _address_in(function) == NULL:
+    if address == NULL:
         raise ValueError(f"{task.name} is a null pointer")
     return 0
 
@@ -161,7 +191,7 @@ cdef class CCall(NativeFunction):
         if self.reader is not None and not task.recorded:
             body.returned = task.value = Returned.__new__(Returned)
             body.returned.convert, body.result = self.reader, &body.returned.word
-        blas_threads.activity.anticipate()
+        (<Activity>blas_threads.activity).anticipate()
         return body
 
 

@@ -21,6 +21,8 @@ cdef class DeviceLane(Lane):
     cdef public Workspace workspace
     cdef list spare_events
 
+    cpdef object context_for(self, Task task)
+
 
 cdef class Context:
     cdef Task task
@@ -37,6 +39,3 @@ cdef class Context:
     cdef object _allocate(self, shape, dtype)
     cdef int _check_running(self) except -1
     cdef object _gpu(self, str member)
-
-
-cpdef Context open_context(Task task, DeviceLane lane)

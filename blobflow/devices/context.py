@@ -49,6 +49,11 @@ class DeviceLane(Lane):
         self.workspace: Workspace | None = None
         self.spare_events: list[Any] = []
 
+    def context_for(self, task: Task) -> object:
+        context: Context = Context.__new__(Context)
+        context.task, context.lane = task, self
+        return context
+
 
 @cython.freelist(8)
 @cython.cclass
@@ -344,13 +349,6 @@ def _region_of(target: Any) -> Any:
         raise TypeError(f"expected a Blob or a Tensor, not {type(target).__name__}") from None
 
 
-def open_context(task: Task, lane: DeviceLane) -> Context:
-    context: Context = Context.__new__(Context)
-    context.task = task
-    context.lane = lane
-    return context
-
-
 def call_outside_queue(step: Any, rng_key: Any, lane: DeviceLane) -> None:
     """Run a recorded task's function on a lane whose stream is being captured."""
     thread = this_thread()
@@ -359,7 +357,7 @@ def call_outside_queue(step: Any, rng_key: Any, lane: DeviceLane) -> None:
     task.race_hook = None  # nothing runs yet
     thread.task = task
     try:
-        task.fn(open_context(task, lane))
+        task.fn(lane.context_for(task))
     finally:
         task.running = False
         thread.task = None

@@ -13,7 +13,7 @@ from . import registry
 from .arguments import as_count
 from .blas_threads import blas_threads
 from .blob import Blob
-from .context import DeviceLane, open_context
+from .context import DeviceLane
 from .device import MAX_PENDING, MAX_PENDING_BYTES, Device
 from .memory import Block, host_array
 from .storage import HOST
@@ -42,7 +42,7 @@ class CPU(Device):
         self._lanes = [DeviceLane(f"worker {index}", np, HOST) for index in range(self.workers)]
         blas_threads.watch(search=True)
         for lane in self._lanes:
-            arguments = (self._queue, lane, open_context, blas_threads.activity)
+            arguments = (self._queue, lane, blas_threads.activity)
             lifecycle.start_thread(self._queue, f"cpu {lane.name}", work, *arguments)
 
     def _stage(self, shape: Any, dtype: Any) -> Blob:

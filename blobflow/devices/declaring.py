@@ -18,9 +18,8 @@ from .write_watchers import announce_write
 
 def declare_all(task: Task, role: str, targets: Any, mode: Mode) -> int:
     region: Region
-    if type(targets) is not list and type(targets) is not tuple:
-        targets = listed(role, targets, "Blobs")
-    for target in targets:
+    items: list[Any] = targets if type(targets) is list else listed(role, targets, "Blobs")
+    for target in items:
         found = target if isinstance(target, Blob) else getattr(target, "_blob", None)
         if not isinstance(found, Blob):
             raise TypeError(f"{role} must hold Blobs or Tensors, not {type(target).__name__}")
@@ -57,7 +56,9 @@ def follow_all(task: Task, after: Any) -> int:
 
 
 def listed(role: str, items: Any, kind: str) -> list[Any]:
-    if not isinstance(items, Iterable) or hasattr(items, "dtype") or isinstance(items, Task):
+    if type(items) is not tuple and (
+        not isinstance(items, Iterable) or hasattr(items, "dtype") or isinstance(items, Task)
+    ):
         raise TypeError(f"{role} must be a list of {kind}, not one {type(items).__name__}")
     return list(items)
 

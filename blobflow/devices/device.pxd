@@ -33,4 +33,4 @@ cdef class Device:
     cdef list _bind(self, Task task, adds, args, after)
     cpdef _check_may_submit(self)
     cpdef Task _submit(self, Task task)
-    cdef Task _recorded_task(self, op, fn, accesses, owners)
+    cpdef Task _recorded_task(self, op, fn, accesses, owners)

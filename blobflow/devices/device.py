@@ -422,4 +422,6 @@ class Device:
 @cython.inline  # type: ignore[untyped-decorator]
 def _is_empty(targets: Any) -> cython.bint:
     """It saves a call, and asks no other iterable for its truth."""
-    return (type(targets) is tuple or type(targets) is list) and len(targets) == 0
+    if type(targets) is tuple:
+        return not cython.cast(tuple, targets)
+    return type(targets) is list and not cython.cast(list, targets)

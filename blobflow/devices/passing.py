@@ -21,9 +21,10 @@ def with_arguments(task: Task, args: Any, private: tuple[Any, ...], space: Any, 
     region: Region | None
     if not isinstance(args, (tuple, list)):
         raise TypeError(f"args must be a tuple, not one {type(args).__name__}")
-    values, arrays = list(args), []
+    values: list[Any] = list(args)
+    arrays: list[tuple[int, Region, bool]] = []
     for position, arg in enumerate(values):
-        if (region := plain_region(arg)) is None:
+        if type(arg) is int or type(arg) is float or (region := plain_region(arg)) is None:
             continue
         if is_c:
             check_layout(arg, region, position, private)

@@ -1,6 +1,6 @@
 from ..scheduler.engine cimport Activity, Task, complete_in_time, perform
 from ..scheduler.threads cimport ThreadState, this_thread
-from .context cimport DeviceLane, open_context
+from .context cimport DeviceLane
 from .streams.launcher cimport Launcher
 
 

@@ -11,7 +11,7 @@ from ..scheduler import waiting
 from ..scheduler.engine import Activity, Task, blockers, complete_in_time, perform, submit_if_ready
 from ..scheduler.threads import ThreadState, this_thread
 from .blas_threads import blas_threads
-from .context import DeviceLane, open_context
+from .context import DeviceLane
 from .streams.launcher import Launcher
 
 # A coroutine stands in line for this long at a time, and then gives its loop as long.
@@ -45,7 +45,7 @@ def wait_until_ready(task: Task) -> int:
 def run_on_host(task: Task, lane: DeviceLane) -> int:
     thread: ThreadState = this_thread()
     activity: Activity = blas_threads.activity
-    context = open_context(task, lane)
+    context = lane.context_for(task)
     try:
         activity.enter()
         _admit(task)

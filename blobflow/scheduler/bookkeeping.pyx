@@ -1,3 +1,4 @@
+# distutils: language = c++
 """The one lock for the Python objects around tasks: marks, waiters, pools, events and claims.
 
 It is held for a few compiled statements, which call no Python and drop no last reference to a
@@ -9,37 +10,37 @@ cdef extern from *:
     """
     #include <pthread.h>
 
-    static pthread_mutex_t mutex;
+    #include "sync.hpp"
+
+    static core::Mutex mutex;
+    static std::atomic<void*> holder;  /* only a thread itself puts its own name here */
     static int depth, was_collecting;
     static long long serial;
 
-    static void reset_mutex(void) {
-        pthread_mutexattr_t recursive;
-        pthread_mutexattr_init(&recursive);
-        pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
-        pthread_mutex_init(&mutex, &recursive);
-        depth = 0;
-    }
+    static void reset_mutex() { depth = 0, holder = nullptr, mutex.unlock(); }
 
     /* Before 3.12 any allocation may start a collection, and so run anybody's finalizer. */
     #define COLLECTS_ANYWHERE (PY_VERSION_HEX < 0x030C0000)
 
-    static void take_mutex(void) {
-        int tries = 100;
-        while (pthread_mutex_trylock(&mutex)) {
-            if (--tries) continue;
-            Py_BEGIN_ALLOW_THREADS pthread_mutex_lock(&mutex); Py_END_ALLOW_THREADS
-            break;
+    static void take_mutex() {
+        void* own = (void*)pthread_self();
+        if (holder.load(std::memory_order_relaxed) == own) return (void)depth++;
+        if (!mutex.try_lock() && !mutex.spin()) {
+            Py_BEGIN_ALLOW_THREADS mutex.lock(); Py_END_ALLOW_THREADS
         }
-        if (COLLECTS_ANYWHERE && !depth++) was_collecting = PyGC_Disable();
+        holder.store(own, std::memory_order_relaxed);
+        depth = 1;
+        if (COLLECTS_ANYWHERE) was_collecting = PyGC_Disable();
     }
 
-    static void give_mutex(void) {
-        if (COLLECTS_ANYWHERE && !--depth && was_collecting) PyGC_Enable();
-        pthread_mutex_unlock(&mutex);
+    static void give_mutex() {
+        if (--depth) return;
+        if (COLLECTS_ANYWHERE && was_collecting) PyGC_Enable();
+        holder.store(nullptr, std::memory_order_relaxed);
+        mutex.unlock();
     }
 
-    #define guard_against_fork() (reset_mutex(), pthread_atfork(NULL, NULL, reset_mutex))
+    #define guard_against_fork() pthread_atfork(NULL, NULL, reset_mutex)
     #define raise_serial() __atomic_add_fetch(&serial, 1, __ATOMIC_RELAXED)
     """
     void guard_against_fork()

@@ -44,7 +44,7 @@ cdef class Queue:
     cdef object __weakref__
 
     cpdef int check_usable(self) except -1
-    cpdef bint has_room(self) except -1
+    cpdef bint has_room(self, long long tasks=*) except -1
     cpdef bint has_ready(self) noexcept
     cpdef void add_demand(self, long long change) noexcept
     cpdef void poke(self) noexcept
@@ -110,6 +110,7 @@ cdef class Lane:
     cdef dict clock
     cdef object in_flight
 
+    cpdef object context_for(self, Task task)
     cpdef bint is_after(self, Task task) except -1
     cpdef int learn(self, Task task) except -1
     cpdef int append(self, Task task) except -1
@@ -122,6 +123,7 @@ cdef class Activity:
 
     cpdef int enter(self) except -1
     cpdef int leave(self, bint more_to_come) except -1
+    cpdef int anticipate(self) except -1
 
 
 cpdef Task new_task(fn, Queue queue, name, int priority)

@@ -52,8 +52,8 @@ def wait_until_completed(task: Task) -> None:
     _block(task.queue, task, _has_completed(task), None)
 
 
-def wait_for_room(queue: Queue) -> None:
-    _block(queue, queue, queue.has_room, None)
+def wait_for_room(queue: Queue, tasks: int = 1) -> None:
+    _block(queue, queue, lambda: queue.has_room(tasks), None)
 
 
 def drain(queue: Queue, last_id: int, timeout: float | None = None) -> None:

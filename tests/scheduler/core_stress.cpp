@@ -42,7 +42,7 @@ std::atomic<Count> jobs_alive{0}, jobs_run{0};
 
 struct Job {
   Task task;
-  Access accesses[MOST_ACCESSES];  // only the first writes
+  Access accesses[MOST_ACCESSES + 2];  // only the first writes; those left are room for edges
   Bounds boxes[MOST_ACCESSES];
   Grid* grids[MOST_ACCESSES];
   Count expected[MOST_ACCESSES], parts[CHUNKS] = {}, result = 0;
@@ -165,6 +165,7 @@ Job* draw(std::minstd_rand& chance, Queue& queue) {
   Job* job = new Job;
   Task& task = job->task;
   task.owner = job, task.queue = &queue, task.accesses = job->accesses;
+  task.edge_room = chance() % 3;
   task.access_count = 1 + chance() % MOST_ACCESSES;
   task.priority = chance() % 16 ? 0 : chance() % 3;
   for (int at = 0; at < task.access_count; at++) {

@@ -19,10 +19,24 @@ RACE = "ThreadSanitizer: data race"
 FAULTS = {
     "a thread that has spun in vain goes on without the lock": (
         "sync.hpp",
-        "!spin_until(is_taken, PATIENCE, MOST_PAUSES)) mutex.lock();",
-        "!spin_until(is_taken, PATIENCE, MOST_PAUSES)) {}",
+        "if (spin()) return;",
+        "if (spin() || true) return;",
         "thread",
         "ThreadSanitizer",
+    ),
+    "the end of a lock orders nothing": (
+        "sync.hpp",
+        "is_held.store(false, std::memory_order_release);",
+        "is_held.store(false, std::memory_order_relaxed);",
+        "thread",
+        RACE,
+    ),
+    "an edge goes beyond the task's room": (
+        "graph.hpp",
+        "task.edges_used == task.edge_room;",
+        "false;",
+        "address",
+        "heap-buffer-overflow|SEGV|runtime error|fault:",
     ),
     "a published value orders nothing": (
         "sync.hpp",

@@ -25,6 +25,7 @@ from ...scheduler.constants import OVERWRITE, READ
 from ...scheduler.engine import Batch, Task
 from ...scheduler.origins import user_origin
 from ...scheduler.threads import ThreadState, this_thread
+from .batching import new_batch
 from .in_place import InPlace
 
 Sources = list[tuple[Lease, int]]  # each with an offset in bytes
@@ -128,15 +129,10 @@ class Replayer:
         return live.batch
 
     def _new_batch(self, live: LiveTasks) -> Batch:
-        device: Device
-        task: Task
-        models = []
-        for unit, (_, linked) in zip(self.units, self.edges, strict=True):
-            device, fn = unit.device, unit.fn if unit.live is None else _bare(live[unit.live])
-            task = device._recorded_task(unit, fn, unit.accesses, self.owners)
-            task.linked, task.race_hook = linked, None
-            models.append(task)
-        return Batch(models, [parents for parents, _ in self.edges])
+        functions = [
+            unit.fn if unit.live is None else _bare(live[unit.live]) for unit in self.units
+        ]
+        return new_batch(self.units, functions, [linked for _, linked in self.edges], self.owners)
 
     def _deal_keys(self, at: int, count: int) -> tuple[int, int]:
         return deal_keys(self.units[at].device, count)

@@ -1,6 +1,6 @@
 """A finished recording: its memory, its CUDA graphs, and how it is submitted again.
 
-Every task of a replay reads the arena of its device, and each replay starts by overwriting the
+Every task that has temporaries reads the arenas, and each replay starts by overwriting the
 arenas, so two replays never share them. The ops of each CUDA graph become one task.
 """
 
@@ -108,14 +108,16 @@ class Recording:
                 **dict.fromkeys([*arenas, *(blob.storage for blob in self.inputs)], OVERWRITE),
             }
             return
+        private = {*temporaries, *tokens}
         for unit in self.units:
-            unit.accesses |= dict.fromkeys(arenas, READ)
+            if unit.is_graph or not private.isdisjoint(unit.accesses):
+                unit.accesses |= dict.fromkeys(arenas, READ)
         fenced: dict[Resource, int] = dict.fromkeys([*arenas, *tokens], OVERWRITE)
         self.units.insert(
             0, Op(first, engine.Nothing(), f"start {self.name}", user_origin(), fenced)
         )
         if not any(device.check for device in devices):  # its checksums follow every Blob's version
-            self.edges = ordering.stored_edges(self.units, {*temporaries, *tokens})
+            self.edges = ordering.stored_edges(self.units, private)
 
     def _plan_memory(
         self,

@@ -2,7 +2,7 @@ from ...scheduler.bookkeeping cimport lock, unlock
 from ...scheduler.engine cimport Queue, Task, causes_of, choose, complete, fail, launched
 from ...scheduler.engine cimport make_ready, perform, submit
 from ...scheduler.threads cimport ThreadState, this_thread
-from ..context cimport DeviceLane, open_context
+from ..context cimport DeviceLane
 from ..memory cimport Block, Pool
 from ..storage cimport Storage
 from .claims cimport Claims

@@ -31,7 +31,7 @@ from ...scheduler.race_hook import observers
 from ...scheduler.threads import ThreadState, this_thread
 from ..blas_threads import blas_threads
 from ..checking import checksums
-from ..context import DeviceLane, open_context
+from ..context import DeviceLane
 from ..memory import Block, Pool
 from ..storage import Storage
 from .claims import Claims
@@ -339,7 +339,7 @@ class _Body:
             if mode != READ and storage.pool is self.lane.space and storage.block is not None:
                 # A read on the host does not wait for a task that writes no element, nor its zeros.
                 storage.written = storage.written or type(mode) is not Parts or mode.writes_any()
-        context = open_context(self.task, self.lane)
+        context = self.lane.context_for(self.task)
         if self.lane.gpu is None:
             blas_threads.activity.during(perform, self.task, context)
         else:

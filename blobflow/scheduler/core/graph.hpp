@@ -30,7 +30,6 @@ struct Graph {
   // Called under the lock for each owner that a query hands out, since it may complete right after.
   void (*retain)(void* owner) = nullptr;
 
-  List<Edge, &Edge::of_later> spare_edges;
   std::vector<Task*> unvisited;  // lent to each walk
 };
 
@@ -78,8 +77,7 @@ class Locked {
     queue.tasks.append(task);
     queue.pending += 1, queue.submitted += 1;
     for_each_cause(task, after, after_count, [&](Task& earlier) { link(task, earlier); });
-    for (Access& access : task)
-      if (access.is_linked) enter(access, queue);
+    for (Access& access : task) enter(access, queue);
     return start != Start::HELD && lift(task, start);
   }
 
@@ -140,9 +138,9 @@ class Locked {
   Count complete(Task& task, Queue* serving) {
     Queue& queue = *task.queue;
     Count idle_bytes = 0;
-    for (Access& access : task)
-      if (access.is_linked) idle_bytes += leave(access);
+    for (Access& access : task) idle_bytes += leave(access);
     drop_waits(task);
+    if (queue.scout == &task) queue.scout = nullptr;
     queue.tasks.remove(task);
     queue.pending -= 1, queue.demand -= task.watchers;
     task.stage = COMPLETED;
@@ -190,7 +188,7 @@ class Locked {
   bool meets_failure(const Task& task) const {
     auto is_marked = [](const Access& access) -> bool { return access.resource->is_marked; };
     return task.queue->has_failed ||
-           (graph.marked && std::any_of(task.begin(), task.end(), is_marked));
+           (graph.marked && std::any_of(task.accesses, task.accesses + task.access_count, is_marked));
   }
 
   void overlap(Resource& one, Resource& other) {
@@ -350,7 +348,6 @@ class Locked {
     for (Count at = 0; at < after_count; at++)
       if (after[at]->stage != COMPLETED) visit(*after[at]);
     for (Access& access : task) {
-      if (!access.is_linked) continue;
       access.resource->frontier.look(access.box, access.writes, follow);
       for (Resource* alias : access.resource->aliases)
         alias->frontier.look(nullptr, access.writes, follow);
@@ -395,10 +392,10 @@ class Locked {
   }
 
   void add_edge(Task& task, Task& earlier, bool is_by_event) {
-    Edge* edge = graph.spare_edges.last;  // the likeliest to be in the cache
-    if (edge) graph.spare_edges.remove(*edge);
-    else edge = new Edge;
-    *edge = {&earlier, &task, is_by_event, is_by_event && earlier.stage == LAUNCHED};
+    const bool is_allocated = task.edges_used == task.edge_room;
+    void* place = is_allocated ? operator new(sizeof(Edge)) : task.edges() + task.edges_used++;
+    const bool is_met = is_by_event && earlier.stage == LAUNCHED;
+    Edge* edge = new (place) Edge{&earlier, &task, is_by_event, is_met, is_allocated};
     task.waits.append(*edge), earlier.waited_by.append(*edge);
     task.unmet += !edge->is_met;
     if (!is_by_event) add_demand(*earlier.queue, 1);
@@ -409,11 +406,7 @@ class Locked {
   void drop_waits(Task& task) {
     while (Edge* edge = task.waits.pop()) {
       if (edge->earlier) edge->earlier->waited_by.remove(*edge);
-#ifdef __SANITIZE_ADDRESS__
-      delete edge;
-#else
-      graph.spare_edges.append(*edge);
-#endif
+      if (edge->is_allocated) delete edge;
     }
   }
 

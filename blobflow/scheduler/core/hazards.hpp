@@ -23,7 +23,6 @@ struct Access : Holder {
   Resource* resource = nullptr;
   const Bounds* box = nullptr;  // null: all of it. It is read only until the access has entered.
   bool writes = false;
-  bool is_linked = true;      // false: the task's `after` stands for this access
   bool counts_write = false;  // for `version`: one of a task's writes to the resource does
   Links<Access> of_readers;
 };

@@ -36,6 +36,7 @@ struct Edge {
   Task* later;
   bool is_by_event;  // met when `earlier` is launched, since a stream can wait for the rest
   bool is_met;
+  bool is_allocated;  // and not in the room that `later` has for edges
   Links<Edge> of_earlier = {}, of_later = {};
 };
 
@@ -56,10 +57,13 @@ struct Task {
   Queue* queue = nullptr;
   Access* accesses = nullptr;
   int access_count = 0;
+  int unlinked_count = 0;       // the last accesses, for which the task's `after` stands
   Body body;                    // without one, Python performs it
   Seconds* ready_at = nullptr;  // where to note that moment, for a trace
   bool is_reused = false;       // so nothing is freed when it completes
+  char edge_room = 0;           // behind the accesses, which saves allocations and cache misses
 
+  char edges_used = 0;
   // A race checker listens to it, or to a task that waits for it. Python completes such a task.
   Published<bool> is_observed;
   Published<Stage> stage;
@@ -76,12 +80,20 @@ struct Task {
   Links<Task> of_queue;  // while it is pending, and then among the graph's `finished`
   Links<Task> in_line;
 
+  // Its linked accesses.
   Access* begin() const { return accesses; }
-  Access* end() const { return accesses + access_count; }
+  Access* end() const { return accesses + access_count - unlinked_count; }
+
+  Edge* edges() const { return reinterpret_cast<Edge*>(accesses + access_count); }
+
+  void prefetch_parts(int edge_count) const {
+    prefetch(accesses, (end() - begin()) * sizeof(Access));
+    prefetch(edges(), edge_count * sizeof(Edge));
+  }
 
   // For a completed one that no other thread can reach.
   void renew(int own_priority) {
-    id = 0, stage = WAITING, priority = own_priority, watchers = 0;
+    id = 0, stage = WAITING, priority = own_priority, watchers = edges_used = 0;
     is_started = is_observed = false;
   }
 
@@ -90,7 +102,11 @@ struct Task {
   }
 };
 
-constexpr size_t OWNER_BYTES = 512;  // of a task's Python object, at most
+// A task's Python object starts a little before the record.
+inline void prefetch_owner(const Task* task) {
+  constexpr size_t BEFORE = 40, BYTES = 512;
+  if (task) prefetch(reinterpret_cast<const char*>(task) - BEFORE, BYTES);
+}
 
 using Tasks = List<Task, &Task::of_queue>;
 
@@ -167,7 +183,8 @@ struct Queue {
   Count max_pending = 0, max_bytes = 0;
   void* domain = nullptr;  // tasks with the same one can wait for each other's events
 
-  Tasks tasks;  // oldest first
+  Tasks tasks;            // oldest first
+  Task* scout = nullptr;  // the one of them that a worker fetches into its cache next
   // If any is ready, a server is attentive or none is idle, or the thread that made it ready is
   // about to take it.
   ReadyTasks ready;
@@ -184,8 +201,8 @@ struct Queue {
   Count holders = 1;           // its owner, and the resources that it pays for
 
   bool is_over() const { return is_retired && !pending; }
-  bool has_room() const {
-    return !pending || (pending < max_pending && pending_bytes <= max_bytes);
+  bool has_room(Count tasks = 1) const {
+    return !pending || (pending + tasks <= max_pending && pending_bytes <= max_bytes);
   }
 
   // Submitters are woken only at half the limits. To wake them for each free place costs too much.

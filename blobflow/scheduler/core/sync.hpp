@@ -6,6 +6,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <thread>
 
 namespace core {
 
@@ -74,26 +75,37 @@ inline void prefetch(const void* start, size_t bytes) {
     __builtin_prefetch(static_cast<const char*>(start) + at, 1);
 }
 
-// It is held for less time than it takes to fall asleep, so a thread spins for it first.
+// It is held for less time than it takes to fall asleep, so a thread spins for it. If that is in
+// vain, the holder has lost its core, and the thread takes naps. So nobody has to be woken.
 class Mutex {
  public:
-  void lock() {
-    auto is_taken = [&] { return !is_held.load(std::memory_order_relaxed) && mutex.try_lock(); };
-    if (!is_taken() && !spin_until(is_taken, PATIENCE, MOST_PAUSES)) mutex.lock();
-    is_held.store(true, std::memory_order_relaxed);
+  bool try_lock() { return !is_held.exchange(true, std::memory_order_acquire); }
+
+  // False if this thread had better sleep.
+  bool spin() {
+    return spin_until([&] { return try_again(); }, PATIENCE, MOST_PAUSES);
   }
 
-  void unlock() {
-    is_held.store(false, std::memory_order_relaxed);
-    mutex.unlock();
+  void lock() {
+    if (!try_lock()) wait();
   }
+
+  void unlock() { is_held.store(false, std::memory_order_release); }
 
  private:
-  static constexpr Seconds PATIENCE = 20e-6;
+  static constexpr Seconds PATIENCE = 20e-6, FIRST_NAP = 10e-6, LONGEST_NAP = 500e-6;
   // A thread that stands back lets the holder take several steps with the graph in its cache.
   static constexpr int MOST_PAUSES = 128;
-  std::mutex mutex;
-  std::atomic<bool> is_held{false};  // a hint, which spinning threads can read without writing
+  std::atomic<bool> is_held{false};
+
+  // It only reads while the lock is held, which leaves the cache line with the holder.
+  bool try_again() { return !is_held.load(std::memory_order_relaxed) && try_lock(); }
+
+  [[gnu::noinline]] void wait() {
+    if (spin()) return;
+    for (Seconds nap = FIRST_NAP; !try_again(); nap = std::min(2 * nap, LONGEST_NAP))
+      std::this_thread::sleep_for(std::chrono::duration<Seconds>(nap));
+  }
 };
 
 // Where one thread sleeps. Each `post` ends one `sleep`, whichever of the two comes first.

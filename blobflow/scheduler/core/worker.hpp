@@ -130,6 +130,8 @@ class Worker {
   // What finished tasks may keep, if no other thread comes to let go of them.
   static constexpr Count MOST_FINISHED = 8192, MOST_FINISHED_BYTES = 4 << 20;
 
+  static constexpr Count HORIZON = 256;  // tasks
+
   Activity& activity;
   Count& taken;
   Server server;
@@ -151,13 +153,18 @@ class Worker {
     activity.running += is_active = !is_native || ready.body.is_foreign;
   }
 
-  // Another core has made all this. It arrives while the task runs.
+  // Another core has made the tasks. A worker that is alone will run them all, in about that order.
   void look_ahead(const Task& running) const {
-    prefetch(running.accesses, running.access_count * sizeof(Access));
-    for (const Edge* edge : {running.waited_by.first, running.waited_by.last})
-      prefetch(edge, sizeof(Edge));
-    for (const Task* next : {queue.ready.first(), running.of_queue.next})
-      prefetch(next, OWNER_BYTES);
+    if (queue.busy) {
+      running.prefetch_parts(running.edges_used);
+      return prefetch_owner(queue.ready.first());
+    }
+    Task*& scout = queue.scout;
+    if (!scout || scout->id < running.id) scout = running.of_queue.next;
+    for (int steps = 2; steps-- && scout && scout->id < running.id + HORIZON;) {
+      scout->prefetch_parts(scout->edges_used);
+      prefetch_owner(scout = scout->of_queue.next);
+    }
   }
 
   void end() { queue.busy--, activity.running -= is_active; }

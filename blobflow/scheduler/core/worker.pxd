@@ -12,11 +12,8 @@ cdef extern from "worker.hpp" namespace "core" nogil:
     ctypedef vector[void*] Owners
     ctypedef void (*Chunk)(void* argument, Count index) noexcept nogil
 
-    const size_t OWNER_BYTES
-
     double now()
     T load_relaxed[T](const T& place)
-    void prefetch(const void* start, size_t nbytes)
 
     cppclass Resource:
         void* owner
@@ -27,7 +24,10 @@ cdef extern from "worker.hpp" namespace "core" nogil:
         void* user
         Resource* resource
         const Bounds* box
-        bint writes, is_linked, counts_write
+        bint writes, counts_write
+
+    cppclass Edge:
+        pass
 
     cppclass Body:
         Count (*run)(void* argument) noexcept nogil
@@ -41,7 +41,8 @@ cdef extern from "worker.hpp" namespace "core" nogil:
         void* owner
         Queue* queue
         Access* accesses
-        int access_count
+        int access_count, unlinked_count
+        char edge_room
         Body body
         double* ready_at
         bint is_reused, is_observed, is_started, is_cancelled
@@ -50,6 +51,9 @@ cdef extern from "worker.hpp" namespace "core" nogil:
         Count id
         Task* next_finished "of_queue.next"
         void renew(int priority)
+        void prefetch_parts(int edge_count)
+
+    void prefetch_owner(const Task* task)
 
     cppclass Server:
         pass
@@ -61,7 +65,7 @@ cdef extern from "worker.hpp" namespace "core" nogil:
         Count pending, pending_bytes, submitted, demand
         bint is_retired, has_failed
         bint is_over()
-        bint has_room()
+        bint has_room(Count tasks)
         bint has_room_to_announce()
 
     cppclass Graph:

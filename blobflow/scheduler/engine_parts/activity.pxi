@@ -39,13 +39,14 @@ cdef class Activity:
         finally:
             self.leave(False)
 
-    def anticipate(self):
+    cpdef int anticipate(self) except -1:
         """Switch it on for a task that is about to be submitted, whose worker then needs no GIL."""
         if not _activity(self).is_per_thread and not _activity(self).serves_this_thread():
             try:
                 self.enter()
             finally:
                 self.leave(True)
+        return 0
 
     def catch_up(self):
         """If it is on, see that it covers this thread and all loaded libraries."""

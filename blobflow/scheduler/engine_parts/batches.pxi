@@ -1,5 +1,4 @@
 cdef enum:
-    MOST_AT_ONCE = 64  # tasks that are linked under one lock, while no worker can take any
     LOOKAHEAD = 4  # tasks that are fetched into the cache before their turn
 
 
@@ -8,22 +7,24 @@ cdef class Batch:
     """Tasks for workers that are submitted together, again and again, as those of a replay are.
 
     The `models` are never submitted. Their copies are, and each is used again once it has
-    completed. `parents` has the earlier models that each one follows.
+    completed. `parents` has the earlier models that each one follows, and `linked` the resources
+    that it is still linked by. The models up to each of the `stops` are a piece: they are for one
+    queue, and no other task comes between them.
     """
 
     cdef list models
     cdef vector[int] starts, parents
     # So that a round need not touch the models, which take as much of the cache as their copies.
-    cdef vector[int] priorities, run_ends  # a run is of models for one queue
+    cdef vector[int] priorities, stops
     cdef vector[char] have_keys
     cdef object rounds  # lists with a copy of each model, the least recently submitted first
 
-    def __init__(self, list models, parents):
+    def __init__(self, list models, parents, linked, stops):
         cdef Task model
-        cdef int at
-        self.models, self.rounds = models, deque()
+        self.models, self.stops, self.rounds = models, stops, deque()
         self.starts.push_back(0)
-        for model, own in zip(models, parents, strict=True):
+        for model, own, model.linked in zip(models, parents, linked, strict=True):
+            model.race_hook = None
             if isinstance(model.fn, NativeFunction):
                 _give_body(model)
             for parent in own:
@@ -31,25 +32,21 @@ cdef class Batch:
             self.starts.push_back(self.parents.size())
             self.priorities.push_back(_task(model).priority)
             self.have_keys.push_back(model.rng_key is not None)
-        self.run_ends.assign(len(models), len(models))
-        for at in range(len(models) - 1, 0, -1):
-            is_same = (<Task>models[at - 1]).queue is (<Task>models[at]).queue
-            self.run_ends[at - 1] = self.run_ends[at] if is_same else at
 
     def submit(self, deal_keys):
-        """It waits for room as single tasks would. `deal_keys(place, count)` gives an `rng_key`."""
+        """It waits for room before each piece. `deal_keys(place, count)` gives an `rng_key`."""
         cdef list tasks = self._take_round()
         cdef vector[core.Task*] records
         cdef int at, first = 0, stop
         cdef Task task
         records.reserve(len(tasks))
-        while first < len(tasks):
-            stop = self._wait_for_room(first)
+        for stop in self.stops:
+            _wait_for_room((<Task>self.models[first]).queue, stop - first)
             for at in range(first, stop):
                 if at + LOOKAHEAD < len(tasks):
-                    core.prefetch(PyList_GET_ITEM(tasks, at + LOOKAHEAD), core.OWNER_BYTES)
+                    core.prefetch_owner(_record_in(PyList_GET_ITEM(tasks, at + LOOKAHEAD)))
                 task = self._renewed(tasks, at)
-                core.prefetch(_task(task).accesses, _task(task).access_count * sizeof(core.Access))
+                _task(task).prefetch_parts(_task(task).edge_room)
                 if self.have_keys[at]:
                     task.rng_key = deal_keys(at, (<Task>self.models[at]).rng_key)
                 records.push_back(_task(task))
@@ -71,33 +68,36 @@ cdef class Batch:
         self.rounds.appendleft(tasks)
         return [None] * len(self.models)
 
-    cdef int _wait_for_room(self, int first) except -1:
-        """Returns up to which model there is room. Those are all for one queue."""
-        cdef Queue queue = (<Task>self.models[first]).queue
-        queue.check_usable()
-        if not queue.has_room():
-            waiting.wait_for_room(queue)
-            queue.check_usable()
-        queue.interrupted = False
-        cdef long long room = _queue(queue).max_pending - _queue(queue).pending
-        return min(first + max(1, min(room, <long long>MOST_AT_ONCE)), self.run_ends[first])
-
     cdef Task _renewed(self, list tasks, int at):
         """The copy at that place is used again only if the list alone has it, and it went well."""
         cdef Task task = <Task>tasks[at]
         if task is not None and Py_REFCNT(task) == 2 and task.failure is None:
             _task(task).renew(self.priorities[at])
             return task
-        task = tasks[at] = _copy_of(<Task>self.models[at])
+        task = tasks[at] = _copy_of(<Task>self.models[at], self.starts[at + 1] - self.starts[at])
         return task
 
 
-cdef Task _copy_of(Task model):
+cdef int _wait_for_room(Queue queue, int count) except -1:
+    queue.check_usable()
+    if not queue.has_room(count):
+        waiting.wait_for_room(queue, count)
+        queue.check_usable()
+    queue.interrupted = False
+    return 0
+
+
+cdef inline core.Task* _record_in(PyObject* task) noexcept:
+    """It reads no memory, not even a count of references."""
+    return <core.Task*>(<Task>task).record
+
+
+cdef Task _copy_of(Task model, int parents):
     cdef Task task = bare_task(model.fn, model.queue, model.name, _task(model).priority)
     task.origin, task.parts = model.origin, model.parts
     task._accesses, task._owners, task.linked = model._accesses, model._owners, model.linked
     task.recorded = _task(task).is_reused = True
     task.race_hook, task.body = None, model.body
     _task(task).body = _task(model).body
-    _describe(task)
+    _describe(task, parents)
     return task

@@ -44,7 +44,7 @@ cpdef int tidy() except -1:
     interruption = None
     while record != NULL:
         task, record = <Task>record.owner, record.next_finished
-        core.prefetch(record, core.OWNER_BYTES)
+        core.prefetch_owner(record)
         try:
             _give_back(task)
             _let_go(task)

@@ -3,6 +3,9 @@
 
 cdef dict _NOTHING = {}
 
+cdef enum:
+    SMALL_BYTES = 512  # Python's allocator is quick up to here
+
 
 cpdef int declare(Task task, Resource resource, Box box, mode, owner) except -1:
     """Add an access, to all of the resource if `box` is None. The task keeps `owner` alive."""
@@ -50,40 +53,59 @@ cdef void _release_few(Task task, int count) noexcept:
         Py_XDECREF(task.few_resources[at])
 
 
-cdef int _describe(Task task) except -1:
-    """Give the record its accesses. Each holds its resource until `_drop_accesses`."""
+cdef int _describe(Task task, Py_ssize_t parents) except -1:
+    """Give the record its accesses, each of which holds its resource until `_drop_accesses`.
+
+    It also gets room for edges: to its `parents`, and two for each linked resource.
+    """
+    cdef core.Task* record = _task(task)
     cdef Py_ssize_t at, count = task.few
-    cdef bint is_linked, counts_write
+    cdef bint writes
     if task._accesses is not None:
         for mode in task._accesses.values():
             count += len(mode.boxes) if type(mode) is Parts else 1
-    if not count:
+    if not count and not parents:
         return 0
-    _task(task).accesses = <core.Access*>PyMem_Malloc(count * sizeof(core.Access))
-    if _task(task).accesses == NULL:
+    cdef Py_ssize_t edges = parents + 2 * (count if task.linked is None else len(task.linked))
+    cdef Py_ssize_t nbytes = count * sizeof(core.Access), edge_bytes = sizeof(core.Edge)
+    record.edge_room = min(edges, max(0, SMALL_BYTES - nbytes) // edge_bytes)
+    record.accesses = <core.Access*>PyMem_Malloc(nbytes + record.edge_room * edge_bytes)
+    if record.accesses == NULL:
         raise MemoryError(f"there is no memory for a task's {count} accesses")
     for at in range(task.few):
-        counts_write = task.few_modes[at] != <int>READ
-        _add(task, <Resource>task.few_resources[at], None, counts_write, counts_write, True)
-    for resource, mode in (_NOTHING if task._accesses is None else task._accesses).items():
-        is_linked, counts_write = task.linked is None or resource in task.linked, mode != READ
+        writes = task.few_modes[at] != <int>READ
+        _add(task, <Resource>task.few_resources[at], None, writes, writes)
+    if task._accesses is not None:
+        _add_all(task, True)
+        if record.access_count < count:
+            record.unlinked_count = count - record.access_count
+            _add_all(task, False)
+    return 0
+
+
+cdef int _add_all(Task task, bint linked) except -1:
+    cdef bint counts_write
+    for resource, mode in task._accesses.items():
+        if linked != (task.linked is None or resource in task.linked):
+            continue
+        counts_write = mode != READ
         if type(mode) is not Parts:
-            _add(task, resource, None, counts_write, counts_write, is_linked)
+            _add(task, resource, None, counts_write, counts_write)
             continue
         for box, own in mode.boxes.items():
-            _add(task, resource, box, own != READ, counts_write, is_linked)
+            _add(task, resource, box, own != READ, counts_write)
             counts_write = False
     return 0
 
 
 cdef inline void _add(
-    Task task, Resource resource, Box box, bint writes, bint counts_write, bint is_linked
+    Task task, Resource resource, Box box, bint writes, bint counts_write
 ) noexcept:
     cdef core.Task* record = _task(task)
     cdef core.Access* access = record.accesses + record.access_count
     construct(access)
     access.user, access.resource, access.box = record, _resource(resource), bounds_of(box)
-    access.writes, access.counts_write, access.is_linked = writes, counts_write, is_linked
+    access.writes, access.counts_write = writes, counts_write
     record.access_count += 1
     Py_INCREF(resource)
 
@@ -93,7 +115,7 @@ cdef void _drop_accesses(Task task) noexcept:
     cdef core.Access* accesses = record.accesses
     cdef int at, count = record.access_count
     record.accesses = NULL
-    record.access_count = 0
+    record.access_count = record.unlinked_count = record.edge_room = 0
     for at in range(count):
         Py_XDECREF(<PyObject*>accesses[at].resource.owner)
     PyMem_Free(accesses)

@@ -20,6 +20,10 @@ cdef class Lane:
         """A worker counts them without the GIL."""
         return core.load_relaxed(self._launches)
 
+    cpdef object context_for(self, Task task):
+        """The argument of the task's function."""
+        raise NotImplementedError
+
     cpdef bint is_after(self, Task task) except -1:
         """Whether work put on this lane now would run after `task` without a further wait."""
         if _task(task).stage == core.COMPLETED or task.lane is self:

@@ -76,10 +76,10 @@ cdef class Queue:
             raise self._fatal.error()
         return 0
 
-    cpdef bint has_room(self) except -1:
+    cpdef bint has_room(self, long long tasks=1) except -1:
         if graph.finished_count >= TIDY_PERIOD:
             tidy()
-        return _queue(self).has_room()
+        return _queue(self).has_room(tasks)
 
     cpdef bint has_ready(self) noexcept:
         return _queue(self).ready != 0

@@ -42,7 +42,7 @@ def blockers(Task task):
     cdef core.Owners found
     _list_after(task, after)
     try:
-        _describe(task)
+        _describe(task, after.size())
         locked.blockers_of(_task(task)[0], after.data(), after.size(), found)
     finally:
         _drop_accesses(task)
@@ -101,7 +101,7 @@ cdef inline bint _submit(Task task, core.Start start) except -1:
 cdef inline int _prepare(Task task, vector[core.Task*]& after) except -1:
     if task.after is not None:
         _list_after(task, after)
-    _describe(task)
+    _describe(task, after.size())
     disown(task.fn)
     if task._owners is not None:
         disown(task._owners)

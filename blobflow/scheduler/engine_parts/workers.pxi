@@ -1,4 +1,4 @@
-def work(Queue queue, Lane lane, open_context, Activity activity):
+def work(Queue queue, Lane lane, Activity activity):
     """The life of one worker. core/worker.hpp has the part of it that is outside Python."""
     cdef ThreadState thread = this_thread()
     cdef core.Need need = core.Need.TAKE
@@ -11,7 +11,7 @@ def work(Queue queue, Lane lane, open_context, Activity activity):
                 if worker.runs_natively:
                     worker.outcome = worker.task.body.run(worker.task.body.argument)
                 else:
-                    _perform_in_python(<Task>worker.task.owner, lane, open_context, activity)
+                    _perform_in_python(<Task>worker.task.owner, lane, activity)
                 _finish(worker, queue, activity)
             if not queue.has_ready():
                 _do_chores(queue, activity)
@@ -27,11 +27,11 @@ def work(Queue queue, Lane lane, open_context, Activity activity):
         del worker
 
 
-cdef inline int _perform_in_python(Task task, Lane lane, open_context, Activity activity) except -1:
+cdef inline int _perform_in_python(Task task, Lane lane, Activity activity) except -1:
     if not _activity(activity).serves_this_thread():
         _switch_on(activity)
     task.lane = lane
-    return perform(task, open_context(task, lane))
+    return perform(task, lane.context_for(task))
 
 
 cdef inline int _finish(core.Worker* worker, Queue queue, Activity activity) except -1:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ...devices.context import Context, DeviceLane, open_context
+from ...devices.context import Context, DeviceLane
 from ...devices.device import Device
 from ...devices.storage import HOST
 from ...scheduler import lifecycle, waiting
@@ -40,7 +40,7 @@ class _Disk(Device):
         self._lanes = [DeviceLane(f"worker {index}", np, HOST) for index in range(2)]
         unwatched = Activity(lambda: None, lambda: None)
         for lane in self._lanes:
-            arguments = (self._queue, lane, open_context, unwatched)
+            arguments = (self._queue, lane, unwatched)
             lifecycle.start_thread(self._queue, f"checkpoints {lane.name}", work, *arguments)
 
 
