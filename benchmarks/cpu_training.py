@@ -3,8 +3,9 @@
     [taskset -c 0,1] python benchmarks/cpu_training.py [CASE ...]
 
 It uses the cores that it may run on. PyTorch gets the fastest of its layouts, optimizer
-implementations and thread counts. Each side has a process of its own, and sleeps in the other's
-turn: in one process they would share the allocator, and PyTorch's threads spin after their work.
+implementations and thread counts, and runs with and without torch.compile. Each side has a process
+of its own, and sleeps in the other's turn: in one process they would share the allocator, and
+PyTorch's threads spin after their work.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import Any
 import numpy as np
 from contenders import CASES as GPU_CASES
 from contenders import LEARNING_RATE, MOMENTUM, Case, torch_model
-from cpu_parts.timing import CORES
+from cpu_parts.timing import CORES, fastest
 
 CASES = {
     "mlp": GPU_CASES["mlp"],
@@ -29,11 +30,11 @@ CASES = {
     "resnet18": Case("resnet18", (32, 3, 32, 32), 10),
     "depthwise": Case("depthwise", (32, 32, 28, 28), 10),
 }
-RUNS, RUN_SECONDS, TRIAL_SECONDS = 9, 0.4, 0.15
+RUNS, RUN_SECONDS, TRIAL_SECONDS = 7, 0.4, 0.15
 REST_SECONDS = 0.25  # longer than OpenMP's threads spin
 CHECKED_STEPS = 5
 TOLERANCE = 0.02  # of the change in PyTorch's loss, so a step that learns nothing cannot pass
-OURS = ("eager", "captured")
+OURS, THEIRS = ("plain", "captured"), ("eager", "compiled")
 
 Weights = dict[str, np.ndarray]
 
@@ -128,7 +129,9 @@ class Blobflow(Contender):
 
 
 class PyTorch(Contender):
-    def __init__(self, case: Case, weights: Weights, layout: str, update: str, threads: int):
+    def __init__(
+        self, case: Case, weights: Weights, layout: str, update: str, threads: int, compiled: bool
+    ) -> None:
         import torch
 
         torch.set_num_threads(threads)
@@ -146,9 +149,14 @@ class PyTorch(Contender):
         images, labels = (torch.tensor(array) for array in case.data())
         images = images.to(memory_format=getattr(torch, layout))
 
+        def forward() -> Any:
+            return torch.nn.functional.cross_entropy(model(images), labels)
+
+        loss_of = torch.compile(forward, dynamic=False) if compiled else forward
+
         def step() -> Any:
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss = loss_of()
             loss.backward()
             optimizer.step()
             return loss
@@ -166,28 +174,32 @@ def _start_ours(case: Case) -> tuple[Weights, dict[str, list[float]]]:
     return ours.weights, {name: _contenders[name].losses() for name in OURS}
 
 
-def _start_pytorch(case: Case, weights: Weights, cores: int) -> tuple[str, list[float]]:
-    """Choose each setting in turn, by the better of two trials of every candidate."""
+def _start_pytorch(case: Case, weights: Weights, cores: int) -> tuple[str, dict[str, list[float]]]:
+    """Go through each setting's options for as long as they get faster."""
     import torch
 
-    counts = sorted({cores, *(1 << power for power in range(cores.bit_length()))})
     choices = {
         "layout": ("channels_last", "contiguous_format"),
         "update": ("fused", "foreach", "plain"),
-        "threads": counts[::-1],
+        "threads": [cores >> halvings for halvings in range(cores.bit_length())],
     }
 
     def trial(settings: dict[str, Any]) -> float:
-        contender = PyTorch(case, weights, **settings)
+        contender = PyTorch(case, weights, **settings, compiled=False)
         contender.step()
-        return contender.milliseconds(TRIAL_SECONDS)
+        return min(contender.milliseconds(TRIAL_SECONDS) for _ in range(2))
 
     best = {name: options[0] for name, options in choices.items()}
+    least = trial(best)
     for name, options in choices.items():
-        best = min(2 * [best | {name: option} for option in options], key=trial)
-    _contenders["PyTorch"] = PyTorch(case, weights, **best)
+        for option in options[1:]:
+            if (milliseconds := trial(best | {name: option})) >= least:
+                break
+            best, least = best | {name: option}, milliseconds
+    for name in THEIRS:
+        _contenders[name] = PyTorch(case, weights, **best, compiled=name == "compiled")
     setting = "{layout}, {update} SGD, {threads} threads".format(**best)
-    return f"{torch.__version__}, {setting}", _contenders["PyTorch"].losses()
+    return f"{torch.__version__}, {setting}", {name: _contenders[name].losses() for name in THEIRS}
 
 
 def _measure(name: str) -> float:
@@ -201,11 +213,12 @@ def compare(case: Case, cores: int) -> tuple[str, dict[str, list[float]]]:
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn) as ours, ProcessPoolExecutor(1, spawn) as theirs:
         weights, losses = ours.submit(_start_ours, case).result()
-        setting, expected = theirs.submit(_start_pytorch, case, weights, cores).result()
-        for name, found in losses.items():
+        setting, their_losses = theirs.submit(_start_pytorch, case, weights, cores).result()
+        expected = their_losses["eager"]
+        for name, found in (losses | their_losses).items():
             if not np.allclose(found, expected, 0, TOLERANCE * np.ptp(expected)):
                 raise SystemExit(f"{case.model}, {name}: losses {found}, but PyTorch's {expected}")
-        times: dict[str, list[float]] = {name: [] for name in ("PyTorch", *OURS)}
+        times: dict[str, list[float]] = {name: [] for name in (*THEIRS, *OURS)}
         for _ in range(RUNS):  # in turn, so that a drift of the machine is shared
             for name, runs in times.items():
                 runs.append((ours if name in OURS else theirs).submit(_measure, name).result())
@@ -218,12 +231,15 @@ def _spread(values: list[float]) -> str:
 
 def run(names: Sequence[str] = tuple(CASES)) -> None:
     print(f"Training step, float32, {CORES} cores: median (range) of {RUNS} runs")
-    print(f"{'':22}{'ms':>8}{'':22}PyTorch / ours")
+    print(f"{'':22}{'ms':>8}{'':22}PyTorch's best / ours")
     for name in names:
         setting, times = compare(CASES[name], CORES)
-        print(f"{name:11}{'PyTorch':11}{_spread(times['PyTorch']):30}{setting}")
+        print(f"{name:11}PyTorch {setting}")
+        for mode in THEIRS:
+            print(f"{'':11}{mode:11}{_spread(times[mode])}")
+        best = fastest(times[mode] for mode in THEIRS)
         for mode in OURS:
-            ratios = [a / b for a, b in zip(times["PyTorch"], times[mode], strict=True)]
+            ratios = [a / b for a, b in zip(best, times[mode], strict=True)]
             print(f"{'':11}{mode:11}{_spread(times[mode]):30}{_spread(ratios).strip()}", flush=True)
 
 

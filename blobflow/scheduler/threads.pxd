@@ -6,6 +6,7 @@ cdef class ThreadState:
     cdef public object task
     cdef public object recorder, sink
     cdef public object layer, layer_paths
+    cdef size_t serial
     cdef object activity
     cdef tuple origin
     cdef int origin_offset

@@ -69,6 +69,7 @@ os.register_at_fork(after_in_child=lambda: _main_thread.insert(0, get_ident()))
 @cython.final
 cdef class ThreadState:
     def __init__(self):
+        self.serial = thread_serial()
         self.task = None  # the task whose function is running here
         self.recorder = None  # while a step is captured
         self.sink = None  # the first of those that may amend its tasks, or hold them back

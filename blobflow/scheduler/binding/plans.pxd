@@ -45,6 +45,9 @@ cdef extern from "Python.h":
     int PyCell_Set(cell, PyObject* value) except -1
     object in_class(type kind, name, absent)
 
+cdef enum:
+    SPARES = 32  # of one plan; a thread keeps to one of them
+
 cdef object ABSENT
 
 
@@ -55,7 +58,7 @@ cdef class Plan:
     cdef frozenset replaceable, only_called, handed_on
     cdef bint is_own, is_installed, assigns, needs_module
     cdef dict methods, rewritten
-    cdef object spare
+    cdef list spares
 
     cdef int analyse(self) except -1
     cdef tuple methods_of(self, type kind)

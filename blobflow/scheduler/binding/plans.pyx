@@ -41,7 +41,7 @@ cdef class Plan:
         lock()
         try:
             if self.usage is None:  # or another thread was quicker
-                self.code_of_copies = code
+                self.code_of_copies, self.spares = code, [None] * SPARES
                 self.globals, self.handed_on = usage.globals, usage.handed_on
                 self.replaceable = usage.called - usage.handed_on
                 self.only_called = self.replaceable - usage.inspected

@@ -2,7 +2,8 @@
 """Binds a function that shares no variable, with one allocation.
 
 To copy a function for each task would cost half as much as the rest of the task. So `exec` only
-saves the values. When the task runs they are put into a spare copy, which its code's plan keeps.
+saves the values. When the task runs they are put into a spare copy, which its code's plan keeps
+for that thread.
 """
 
 cimport cython
@@ -10,6 +11,7 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_XDECREF, Py_XINCREF
 
 from ..ownership cimport disown
+from ..threads cimport this_thread
 from .checks cimport key_of, pending_assignments
 from .copies cimport bind_by_copies
 from .plans cimport *
@@ -174,8 +176,9 @@ cdef class BoundFunction:
 
 
 cdef inline object _swap_spare(Plan plan, spare):
+    cdef size_t slot = this_thread().serial % SPARES
     with cython.critical_section(plan):
-        spare, plan.spare = plan.spare, spare
+        spare, plan.spares[slot] = plan.spares[slot], spare
     return spare
 
 
