@@ -96,7 +96,7 @@ def as_float(dtype: DType) -> DType:
 
 def require_float(op: str, **tensors: Any) -> None:
     """All of `tensors` that are not None must have the same floating dtype."""
-    found = {name: tensor.dtype for name, tensor in tensors.items() if tensor is not None}
-    if len(set(found.values())) > 1 or any(dtype not in FLOATS for dtype in found.values()):
-        listed = ", ".join(f"{name} is {dtype}" for name, dtype in found.items())
+    found = {tensor.dtype for tensor in tensors.values() if tensor is not None}
+    if len(found) > 1 or (found and found.pop() not in FLOATS):
+        listed = ", ".join(f"{name} is {x.dtype}" for name, x in tensors.items() if x is not None)
         raise TypeError(f"{op} needs one floating dtype, but {listed}")

@@ -18,7 +18,7 @@ from ..scheduler.threads import this_thread
 from ..tensors import movement, rebinding
 from ..tensors.base import type_name
 from ..tensors.tensor import Tensor
-from . import hidden, hooks, paths
+from . import garbage, hidden, hooks, paths
 from .conversions import Conversions
 from .hooks import Hooked
 from .parameter import Buffer, Parameter, clear_gradients
@@ -78,9 +78,14 @@ class Module(Conversions, Hooked, Stateful):
         if self._call_hooks:
             return paths.call_in_layer(self, (self, args, kwargs), {}, hooks.call)
         thread = this_thread()
-        if thread.recorder is None and thread.layer_paths is None and not open_traces:
+        if thread.recorder is not None or thread.layer_paths is not None or open_traces:
+            return paths.call_in_layer(self, args, kwargs)
+        threshold = garbage.put_off()
+        try:
             return self.forward(*args, **kwargs)
-        return paths.call_in_layer(self, args, kwargs)
+        finally:
+            if threshold:
+                garbage.resume(threshold)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """State that is not trained. It moves with the module, and is saved if `persistent`."""
