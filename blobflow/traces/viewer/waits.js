@@ -45,7 +45,8 @@ function explainStart(trace, task) {
   if (previous >= 0 && laneFree > free) {
     wait("a lane, which was busy with", laneFree, { task: previous, hazards: [] });
   }
-  const lag = `It started ${duration(Math.max(0, started[task] - free))} after that.`;
+  const late = started[task] - free;
+  const lag = late > 0 ? `It started ${duration(late)} after that.` : "It then started at once.";
   if (steps.length) return [...steps, { text: lag }];
   const early = links.length && duration(free - endOf(links[0].task));
   const idle = early ? ` Its inputs were ready ${early} before.` : "";
