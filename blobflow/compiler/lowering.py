@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..backends import concatenation, elementwise, reduction
+from ..backends import concatenation, elementwise, reduction, softmax
 from ..backends.call import Call, new_call
 from ..backends.cuda.kernel import C_TYPES
 from ..backends.fused.nest import Access, Apply, Builder, Nest, Number, Store, simplified
@@ -56,6 +56,10 @@ def nest_of(op: Op, buffers: Buffers) -> Nest | None:
         x, out, kind, _ = arguments
         if reduction.is_generated(kind, x.geometry[0], out.geometry[1]):
             kernel = reduction.total
+    elif kernel is softmax.forward and softmax.is_generated(arguments[0].geometry[0], arguments[3]):
+        kernel = softmax.of_rows
+    elif kernel is softmax.backward and softmax.is_generated(arguments[0].geometry[0]):
+        kernel = softmax.gradient_of_rows
     if isinstance(kernel, Written):
         described = [
             Operand(at, *x.geometry[:2]) if isinstance(x, Region) else x

@@ -136,6 +136,19 @@ def test_a_softmax_of_plain_ops_is_one_kernel(merging):
     assert replayed(softmax, bf.randn(9, 50, device=merging)).stats()["tasks"] == 1
 
 
+@pytest.mark.parametrize("keys", [49, 64])
+def test_a_softmax_joins_the_scale_and_the_mask_around_it(merging, keys):
+    def weights(scores, bias, hidden, grad):
+        scores = scores.detach().requires_grad_()
+        result = (scores * 0.125 + bias).masked_fill(hidden, -1e9).softmax(-1).bfloat16()
+        result.backward(grad)
+        return result.detach(), scores.grad
+
+    scores, bias = bf.randn(3, 5, keys, device=merging), bf.randn(5, keys, device=merging)
+    step = replayed(weights, scores, bias, bias > 1, scores.bfloat16())
+    assert step.stats()["tasks"] == 1
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (700, 24), (3000, 130)])
 def test_sums_of_columns_join_the_op_that_makes_their_terms(merging, shape):
     def sums(x, grad):

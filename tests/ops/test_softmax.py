@@ -30,12 +30,29 @@ def test_large_values_do_not_overflow(dev):
     np.testing.assert_allclose(ops.log_softmax(x).numpy() + np.log(2), [0, 0, -2000], atol=1e-3)
 
 
-def test_minus_infinity_is_impossible_and_a_row_of_it_has_no_distribution(dev, kind):
+@pytest.mark.parametrize("order", "CF")
+def test_minus_infinity_is_impossible_and_a_row_of_it_has_no_distribution(dev, order):
     x = bf.tensor([[-np.inf, 3, -np.inf], [-np.inf] * 3], dev)
+    x = x if order == "C" else x.T.contiguous().T
     np.testing.assert_allclose(ops.softmax(x).numpy(), [[0, 1, 0], [np.nan] * 3], atol=1e-6)
     logarithms = ops.log_softmax(x).numpy()
     np.testing.assert_allclose(logarithms[0], [-np.inf, 0, -np.inf], atol=1e-6)
     assert not np.isfinite(logarithms[1]).any()
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((5, 49), 1), ((3, 2056), 1), ((2, 40_000), 1), ((4, 1), 1), ((7, 3), 0)]
+)
+def test_rows_of_any_length_and_columns(dev, shape, dim, log):
+    x, g = np.random.default_rng(0).standard_normal((2, *shape)) * 3
+    y = np.exp(x) / np.exp(x).sum(dim, keepdims=True)
+    dx = g - y * g.sum(dim, keepdims=True) if log else (g - (g * y).sum(dim, keepdims=True)) * y
+    input = bf.tensor(x, dev, "float32", requires_grad=True)
+    output = (ops.log_softmax if log else ops.softmax)(input, dim)
+    output.backward(bf.tensor(g, dev, "float32"))
+    np.testing.assert_allclose(output.numpy(), np.log(y) if log else y, rtol=1e-4, atol=2e-6)
+    np.testing.assert_allclose(input.grad.numpy(), dx, atol=1e-4 * np.abs(dx).max() + 1e-7)
 
 
 def test_channels_last_stays_so(dev):
@@ -55,12 +72,12 @@ def test_bad_arguments():
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("declines", [False, True])
-def test_on_cuda_both_passes_go_to_cudnn_or_do_without(dtype, declines, monkeypatch):
+def test_on_cuda_both_passes_over_columns_go_to_cudnn_or_do_without(dtype, declines, monkeypatch):
     answers = watch_cudnn(monkeypatch, "softmax", *(PASSES if declines else ()))
-    x = bf.tensor(X, "cuda:0", dtype, requires_grad=True)
-    ops.softmax(x).backward(bf.tensor(G, "cuda:0", dtype))
+    x = bf.tensor(np.stack([X, X], 1), "cuda:0", dtype, requires_grad=True)
+    ops.softmax(x, 0).backward(bf.tensor(np.stack([G, G], 1), "cuda:0", dtype))
     y = np.exp(X) / np.exp(X).sum()
-    np.testing.assert_allclose(x.grad.numpy(), (G - G @ y) * y, atol=5e-3)
+    np.testing.assert_allclose(x.grad.numpy().T, [(G - G @ y) * y] * 2, atol=5e-3)
     assert answers == [not declines] * 2
 
 

@@ -131,8 +131,9 @@ class _Drawer:
         return self.add(f"ops.{self.pick(['sum', 'mean'])}({{0}}, {dim}, keepdim=True)", x)
 
     def normalize(self, x: str) -> str:
-        if self.chance.random() < 0.5:
-            return self.add("ops.layer_norm({0}, {0}.shape[-1])", x)
+        if self.chance.random() < 0.6:
+            whole = ["layer_norm({0}, {0}.shape[-1])", "softmax({0}, -1)", "log_softmax({0}, -1)"]
+            return self.add(f"ops.{self.pick(whole)}", x)
         centred = self.add("{0} - {0}.mean(-1, keepdim=True)", x)
         return self.add("{0} * ops.rsqrt({0}.square().mean(-1, keepdim=True) + 1e-3)", centred)
 
