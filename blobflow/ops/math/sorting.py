@@ -29,7 +29,7 @@ def argsort(
     keys = keys[..., ::-1] if descending else keys
     keys = raw.contiguous(keys, uint8 if keys.dtype == boolean else widened(keys.dtype))
     order = raw.new(input.device, (math.prod(outer), length), int64)
-    launch("argsort", kernels.rising, (raw.reshape(keys, order.shape),), (order,), replayable=False)
+    launch("argsort", kernels.rising, (raw.reshape(keys, order.shape),), (order,))
     order = raw.reshape(order, keys.shape)
     order = length - 1 - order[..., ::-1] if descending else order
     return views.nominally_contiguous(order.transpose(dim, -1))
