@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..devices.arguments import Shape
 from ..devices.kernel_faults import Fault, error_for
 from ..ir.dtypes import FLOATS, int64, widened
 from . import elementwise
-from .cuda.kernel import ceil_div, load
+from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 from .cuda.reduction import power_of_two
 from .effort import Effort, costs
 from .fused import plain
@@ -65,8 +66,10 @@ def take(ctx: Any, table: Any, places: Any, out: Any) -> None:
     if not ctx.on_cuda:
         np.take(table, places, 1, out, "clip")  # the default mode goes through a buffer
         return
-    kernel = load("rows.cu", "take", T=table.dtype, FLOATING=table.dtype in FLOATS)
-    kernel(ctx, *_one_each(out), table, places, out, out.size, places.size, *table.shape[1:])
+    width, (_, length, inner) = _width(table, out), table.shape
+    kernel = load("rows.cu", "take", T=table.dtype, WIDTH=width, FLOATING=table.dtype in FLOATS)
+    size = out.size // width
+    kernel(ctx, *_one_each(size), table, places, out, size, places.size, length, inner // width)
 
 
 @costs(lambda n, rows, places, table: Effort(min(n, places.nbytes + 2 * rows.nbytes)))
@@ -77,15 +80,24 @@ def put(ctx: Any, rows: Any, places: Any, table: Any) -> None:
     elif rows.size:
         keys = _sorted_keys(ctx, places, -1)
         kernel = load("rows.cu", "put", T=table.dtype)
-        kernel(ctx, *_one_each(rows), rows, keys, table, rows.size, places.size, *table.shape[1:])
+        size = rows.size
+        kernel(ctx, *_one_each(size), rows, keys, table, size, places.size, *table.shape[1:])
 
 
 def combine(
-    ctx: Any, rows: Any, places: Any, table: Any, skipped: int, kind: str, adds: bool = False
+    ctx: Any,
+    rows: Any,
+    places: Any,
+    table: Any,
+    skipped: int,
+    kind: str,
+    adds: bool = False,
+    columns: Shape | None = None,
 ) -> None:
     """Each row of `table` combines the rows for its place. With none, or if `skipped`, it is 0.
 
-    With `adds`, that is added to what the table holds.
+    With `adds`, that is added to what the table holds. With `columns`, it is a sum of single floats
+    whose places have those three sizes, and differ unless they are in one column.
     """
     if not ctx.on_cuda:
         combined = np.empty_like(table) if adds else table
@@ -96,6 +108,9 @@ def combine(
     (outer, length, inner), count = table.shape, places.size
     if not table.size:
         return
+    if columns is not None:
+        _add_columns(ctx, rows, places, table, *columns)
+        return
     keys = _sorted_keys(ctx, places, skipped)
     # Threads share a sum only if it is likely to be long, as with a small vocabulary.
     down = min(32, power_of_two(count // (4 * length)))
@@ -104,11 +119,26 @@ def combine(
     by_keys = count < length
     if by_keys and not adds:
         elementwise.copy(ctx, 0, table)
+    inner //= (width := _width(table, rows))
     if size := outer * min(count, length) * inner:
         settings = {"KIND": list(_COMBINERS).index(kind), "BY_KEYS": by_keys, "ADDS": adds}
-        kernel = load("rows.cu", "combine", T=table.dtype, **settings)
+        kernel = load("rows.cu", "combine", T=table.dtype, WIDTH=width, **settings)
         grid = (ceil_div(size, across), 1)
         kernel(ctx, grid, (across, down), rows, keys, table, size, count, length, inner)
+
+
+def _add_columns(
+    ctx: Any, terms: Any, places: Any, table: Any, outer: int, depth: int, inner: int
+) -> None:
+    wide = widened(table.dtype)
+    sums = table if table.dtype == wide else ctx.scratch(table.shape, wide)
+    elementwise.copy(ctx, 0, sums)
+    kernel, grid = load("rows.cu", "add_columns", T=table.dtype), ceil_div(outer * inner, THREADS)
+    kernel(
+        ctx, (grid, 1), (THREADS, 1), terms, places, sums, outer * inner, depth, inner, table.size
+    )
+    if sums is not table:
+        elementwise.copy(ctx, sums, table)
 
 
 def _combine_on_host(rows: Any, places: Any, table: Any, skipped: int, kind: str) -> None:
@@ -140,5 +170,9 @@ def _sorted_keys(ctx: Any, places: Any, skipped: int) -> Any:
     return keys
 
 
-def _one_each(array: Any) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (ceil_div(array.size, THREADS), 1), (THREADS, 1)
+def _width(table: Any, rows: Any) -> int:
+    return vector_width(table.dtype, is_aligned(table, rows), table.shape[2])
+
+
+def _one_each(size: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (ceil_div(size, THREADS), 1), (THREADS, 1)

@@ -1,7 +1,13 @@
 // Moves rows between a table (outer, length, inner) and a selection (outer, count, inner).
 // `keys` are place * count + position, sorted, with those that name no row at the end.
+// `take` and `combine` count in vectors of WIDTH elements.
+
+#ifndef WIDTH
+#define WIDTH 1
+#endif
 
 constexpr int THREADS = 256;
+typedef Pack<T, WIDTH> Vector;
 
 INLINE i64 first_at_least(const u64* keys, i64 low, i64 high, u64 bound) {
   while (low < high) {
@@ -16,8 +22,10 @@ KERNEL take(const T* table, const i64* places, T* out, i64 size, i64 count, i64 
   i64 at = i64(blockIdx.x) * THREADS + threadIdx.x;
   if (at >= size) return;
   i64 row = at / inner, o = row / count, place = places[row - o * count];
-  if (u64(place) < u64(length)) out[at] = table[(o * length + place) * inner + at - row * inner];
-  else out[at] = cast<T>(FLOATING ? NOT_A_NUMBER : 0.f);
+  Vector found;
+  if (u64(place) < u64(length)) found = ((const Vector*)table)[(o * length + place) * inner + at - row * inner];
+  else UNROLL for (int k = 0; k < WIDTH; ++k) found.at[k] = cast<T>(FLOATING ? NOT_A_NUMBER : 0.f);
+  ((Vector*)out)[at] = found;
 }
 
 KERNEL put(const T* rows, const u64* keys, T* table, i64 size, i64 count, i64 length, i64 inner) {
@@ -27,6 +35,17 @@ KERNEL put(const T* rows, const u64* keys, T* table, i64 size, i64 count, i64 le
   u64 place = keys[n] / count;
   if (place >= u64(length) || (n + 1 < count && keys[n + 1] / count == place)) return;
   table[(o * length + place) * inner + i] = rows[(o * count + keys[n] % count) * inner + i];
+}
+
+// `terms` and `places` are (outer, depth, inner), and no two columns name the same place.
+// A thread takes a column, so it needs no sort to add in a fixed order.
+KERNEL add_columns(const T* __restrict__ terms, const i64* __restrict__ places, A* __restrict__ sums,
+                   i64 columns, i64 depth, i64 inner, i64 length) {
+  i64 column = i64(blockIdx.x) * THREADS + threadIdx.x;
+  if (column >= columns) return;
+  i64 at = column / inner * depth * inner + column % inner;
+  _Pragma("unroll 4") for (i64 n = 0; n < depth; ++n, at += inner)
+    if (u64(places[at]) < u64(length)) sums[places[at]] += cast<A>(terms[at]);
 }
 
 #ifndef KIND
@@ -39,13 +58,17 @@ INLINE A joined(A a, A b) {
   return a != a || (KIND == 2 ? a > b : a < b) ? a : b;
 }
 
-// threadIdx.x picks an element of the table, and the threads along y share its terms.
+INLINE void join(A (&total)[WIDTH], Vector term) {
+  UNROLL for (int k = 0; k < WIDTH; ++k) total[k] = joined(total[k], cast<A>(term.at[k]));
+}
+
+// threadIdx.x picks a vector of the table, and the threads along y share its terms.
 // BY_KEYS it picks one for each key instead, and the first key of a place does the work.
 KERNEL BOUNDS(THREADS) combine(const T* rows, const u64* keys, T* table, i64 size, i64 count,
                                i64 length, i64 inner) {
-  __shared__ A parts[THREADS];
+  __shared__ A parts[WIDTH][THREADS];
   i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x, terms = 0, target = 0;
-  A total = 0;
+  A total[WIDTH] = {};
   if (at < size) {
     i64 row = at / inner, o = row / (BY_KEYS ? count : length), own = row - o * (BY_KEYS ? count : length);
     u64 place = BY_KEYS ? keys[own] / count : own, lowest = place * count;
@@ -55,17 +78,18 @@ KERNEL BOUNDS(THREADS) combine(const T* rows, const u64* keys, T* table, i64 siz
     if (is_first && begin < count && keys[begin] < lowest + count) {
       bool is_alone = begin + 1 == count || keys[begin + 1] >= lowest + count;
       i64 end = is_alone ? begin + 1 : first_at_least(keys, begin, count, lowest + count), first = begin + threadIdx.y;
-      const T* column = rows + o * count * inner + (at - row * inner);
+      const Vector* column = (const Vector*)rows + o * count * inner + (at - row * inner);
       terms = end - begin;
-      if (first < end) total = cast<A>(column[(keys[first] - lowest) * inner]);
+      if (first < end) unpack(total, column[(keys[first] - lowest) * inner]);
       _Pragma("unroll 4") for (i64 n = first + blockDim.y; n < end; n += blockDim.y)
-        total = joined(total, cast<A>(column[(keys[n] - lowest) * inner]));
+        join(total, column[(keys[n] - lowest) * inner]);
     }
   }
-  parts[threadIdx.y * blockDim.x + threadIdx.x] = total;
+  UNROLL for (int k = 0; k < WIDTH; ++k) parts[k][threadIdx.y * blockDim.x + threadIdx.x] = total[k];
   __syncthreads();
   if (at >= size || threadIdx.y || ((BY_KEYS || ADDS) && !terms)) return;
   for (int other = 1; other < blockDim.y && other < terms; ++other)
-    total = joined(total, parts[other * blockDim.x + threadIdx.x]);
-  table[target] = cast<T>(ADDS ? total + cast<A>(table[target]) : total);
+    UNROLL for (int k = 0; k < WIDTH; ++k) total[k] = joined(total[k], parts[k][other * blockDim.x + threadIdx.x]);
+  if (ADDS) join(total, ((Vector*)table)[target]);  // which only a sum has
+  ((Vector*)table)[target] = pack<T>(total);
 }

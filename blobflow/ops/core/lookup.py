@@ -1,6 +1,8 @@
 """Reading and writing by index Tensors: what `x[index]`, `gather` and `embedding` share.
 
 The indices of the dimensions from `start` to `stop` are first folded into one Tensor of places.
+If they are `along` one of their dimensions, as those of `gather` are, only places in one line along
+it can be equal.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from typing import Any
 from ...backends import rows as kernels
 from ...devices.arguments import Shape
 from ...ir import layout as layouts
-from ...ir.dtypes import int64
+from ...ir.dtypes import FLOATS, int64
 from ...tensors import autograd, mirrors, raw
 from ...tensors.launch import launch
 from ...tensors.modes import no_grad
@@ -37,12 +39,20 @@ def locate(
     return places
 
 
-def take(name: str, x: Tensor, places: Tensor, start: int, stop: int, skipped: int = -1) -> Tensor:
+def take(
+    name: str,
+    x: Tensor,
+    places: Tensor,
+    start: int,
+    stop: int,
+    skipped: int = -1,
+    along: int | None = None,
+) -> Tensor:
     """Differentiable. The place `skipped` gets no gradient."""
     shape = (*x.shape[:start], *places.shape, *x.shape[stop:])
     result = raw.new(x.device, shape, x.dtype)
     _take(name, places, start, stop, x, result)
-    return _attach_take(name, result, x, places, start, stop, skipped)
+    return _attach_take(name, result, x, places, start, stop, skipped, along)
 
 
 def select(x: Tensor, place: Tensor, start: int, stop: int) -> Tensor:
@@ -58,7 +68,7 @@ def select(x: Tensor, place: Tensor, start: int, stop: int) -> Tensor:
         partial(_put_back, place, start, stop),
         lambda base: select(base, place, start, stop),
     )
-    return _attach_take("index", result, x, place, start, stop, -1)
+    return _attach_take("index", result, x, place, start, stop, -1, None)
 
 
 def _take(name: str, places: Tensor, start: int, stop: int, x: Tensor, result: Tensor) -> None:
@@ -72,12 +82,21 @@ def _put_back(place: Tensor, start: int, stop: int, values: Tensor, x: Tensor) -
 
 
 def _attach_take(
-    name: str, result: Tensor, x: Tensor, places: Tensor, start: int, stop: int, skipped: int
+    name: str,
+    result: Tensor,
+    x: Tensor,
+    places: Tensor,
+    start: int,
+    stop: int,
+    skipped: int,
+    along: int | None,
 ) -> Tensor:
     shape = x.shape
 
     def backward(grad: Tensor, needs: list[bool], places: Tensor) -> tuple[Tensor]:
-        return (combine(f"{name} backward", grad, places, shape, start, stop, skipped),)
+        return (
+            combine(f"{name} backward", grad, places, shape, start, stop, skipped, along=along),
+        )
 
     return autograd.attach(result, name, (x,), backward, places)
 
@@ -91,6 +110,7 @@ def combine(
     stop: int,
     skipped: int = -1,
     kind: str = "sum",
+    along: int | None = None,
 ) -> Tensor:
     """The reverse of `take`, outside autograd: the sum, "prod", "max" or "min" for each place.
 
@@ -99,19 +119,30 @@ def combine(
     total = raw.new(values.device, shape, values.dtype)
     rows = _three(raw.contiguous(values), start, start + len(places.shape))
     table = _three(total, start, stop)
-    launch(name, kernels.combine, (rows, _flat(places)), (table,), skipped, kind)
+    settings: tuple[object, ...] = skipped, kind
+    if along is not None and table.shape[::2] == (1, 1) and values.dtype in FLOATS:
+        outer, depth, inner = columns = layouts.three_sizes(places.shape, along, along + 1)
+        if outer * inner >= depth > 0:  # or a sort has more to do side by side
+            settings += False, columns
+    launch(name, kernels.combine, (rows, _flat(places)), (table,), *settings)
     return total
 
 
 def add_up(
-    name: str, values: Tensor, places: Tensor, shape: Shape, start: int, stop: int
+    name: str,
+    values: Tensor,
+    places: Tensor,
+    shape: Shape,
+    start: int,
+    stop: int,
+    along: int | None = None,
 ) -> Tensor:
     """The sum for each place. Differentiable."""
 
     def backward(grad: Tensor, needs: list[bool], places: Tensor) -> tuple[Tensor]:
         return (take(f"{name} backward", grad, places, start, stop),)
 
-    total = combine(name, values, places, shape, start, stop)
+    total = combine(name, values, places, shape, start, stop, along=along)
     return autograd.attach(total, name, (values,), backward, places)
 
 

@@ -10,6 +10,7 @@ from ...tensors.tensor import Tensor
 from ..core import assignment, indexing, lookup
 from ..core.registry import method, op
 from . import choice, joining, selection, shaping
+from .selection import Places
 
 _KINDS = {"sum": "sum", "mean": "sum", "prod": "prod", "amax": "max", "amin": "min"}
 
@@ -27,14 +28,12 @@ def scatter_(
     """`input[i, index[i, j, k], k] = src[i, j, k]` for `dim=1`."""
     if reduce not in (None, "add", "multiply"):
         raise ValueError(f'reduce is "add", "multiply" or None, not {reduce!r}')
-    places, values = _scattered("scatter", input, dim, index, value if src is None else src)
+    found, values = _scattered("scatter", input, dim, index, value if src is None else src)
     assignment.check_writable(input)
     if reduce is not None:
         how = "sum" if reduce == "add" else "prod"
-        return input.copy_(
-            _reduced(_name(input, dim), input.clone(), places, 0, input.ndim, values, how, True)
-        )
-    lookup.put(input, places, 0, input.ndim, values)
+        return input.copy_(_reduced(_name(input, dim), input.clone(), found, values, how, True))
+    lookup.put(input, found.places, found.start, found.stop, values)
     return input
 
 
@@ -54,7 +53,7 @@ def scatter(
 @op(in_place=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     places, values = _scattered("scatter_add", input, dim, index, src)
-    return _reduced(_name(input, dim), input, places, 0, input.ndim, values, "sum", True)
+    return _reduced(_name(input, dim), input, places, values, "sum", True)
 
 
 @op(in_place=True)
@@ -63,7 +62,7 @@ def scatter_reduce(
 ) -> Tensor:
     """`reduce` is "sum", "prod", "mean", "amax" or "amin"."""
     places, values = _scattered("scatter_reduce", input, dim, index, src)
-    return _reduced(_name(input, dim), input, places, 0, input.ndim, values, reduce, include_self)
+    return _reduced(_name(input, dim), input, places, values, reduce, include_self)
 
 
 def _name(x: Tensor, dim: int) -> str:
@@ -73,21 +72,21 @@ def _name(x: Tensor, dim: int) -> str:
 
 def _scattered(
     name: str, x: Tensor, dim: int, index: Tensor, src: Tensor | float | None
-) -> tuple[Tensor, Tensor]:
-    """The places in the flattened `x`, and a value for each."""
+) -> tuple[Places, Tensor]:
+    """The places, and a value for each element of the index."""
     places = selection.places_of(name, x, dim, index)
     if not isinstance(src, Tensor):
         single = creation.full((), creation.as_number(name, src), x.device, x.dtype)
-        return places, single.expand(places.shape)
+        return places, single.expand(index.shape)
     _check_source(name, x, src)
-    if not places.numel():
-        return places, src.reshape(-1)[:0].reshape(places.shape)
-    wanted, src = places.shape or (1,), src if src.shape else src[None]
+    if not index.numel():
+        return places, src.reshape(-1)[:0].reshape(index.shape)
+    wanted, src = index.shape or (1,), src if src.shape else src[None]
     if src.ndim != len(wanted) or any(a > b for a, b in zip(wanted, src.shape, strict=True)):
         raise ValueError(f"{name} got an index of shape {index.shape} for a source of {src.shape}")
     if src.shape != wanted:
         src = src[tuple(map(slice, wanted))]
-    return places, views.reshape(src, places.shape)
+    return places, views.reshape(src, index.shape)
 
 
 @op(in_place=True)
@@ -112,7 +111,8 @@ def index_reduce(
 ) -> Tensor:
     """As `index_add`, with the reductions of `scatter_reduce`."""
     table, dim, places, rows = _slices("index_reduce", input, dim, index, source)
-    result = _reduced("index_reduce", table, places, dim, dim + 1, rows, reduce, include_self)
+    found = Places(places, dim, dim + 1, None)
+    result = _reduced("index_reduce", table, found, rows, reduce, include_self)
     return views.reshape(result, input.shape)
 
 
@@ -251,24 +251,18 @@ def _counts(places: Tensor, x: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _reduced(
-    name: str,
-    x: Tensor,
-    places: Tensor,
-    start: int,
-    stop: int,
-    values: Tensor,
-    how: str,
-    include_self: bool,
+    name: str, x: Tensor, found: Places, values: Tensor, how: str, include_self: bool
 ) -> Tensor:
-    """`x` with `values` combined into it, at the places in its dimensions `start` to `stop`."""
+    """`x` with `values` combined into it."""
+    places, start, stop, along = found
     if how not in _KINDS:
         raise ValueError(f"reduce must be one of {', '.join(_KINDS)}, not {how!r}")
     if how == "sum" and include_self:
-        return x + lookup.add_up(name, values, places, x.shape, start, stop)
+        return x + lookup.add_up(name, values, places, x.shape, start, stop, along)
     dtype, counts = x.dtype, _counts(places, x, start, stop)
     x, values, named = x.to(widened(dtype)), values.to(widened(dtype)), counts > 0
     if _KINDS[how] == "sum":
-        result = lookup.add_up(name, values, places, x.shape, start, stop)
+        result = lookup.add_up(name, values, places, x.shape, start, stop, along)
         result = result + x if include_self else choice.where(named, result, x)
         if how == "mean":
             terms = counts + 1 if include_self else counts.clamp(min=1)

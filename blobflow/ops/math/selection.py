@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ...devices.arguments import as_count
 from ...ir import layout as layouts
@@ -37,16 +38,25 @@ def rows_of(
 @op
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`result[i, j, k] = input[i, index[i, j, k], k]` for `dim=1`."""
-    places = places_of("gather", input, dim, index)
-    return lookup.take("gather", input, places, 0, len(input.shape))
+    places, start, stop, along = places_of("gather", input, dim, index)
+    return lookup.take("gather", input, places, start, stop, along=along)
 
 
-def places_of(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Where `gather` reads in the flattened `input`."""
+class Places(NamedTuple):
+    """As `lookup` takes them."""
+
+    places: Tensor
+    start: int
+    stop: int
+    along: int | None
+
+
+def places_of(name: str, input: Tensor, dim: int, index: Tensor) -> Places:
+    """Where `gather` reads. First and last dimensions that repeat the index are taken whole."""
     lookup.check_index(name, input, index)
     shape, dim = input.shape or (1,), views.as_dim(dim, len(input.shape))
     if not index.numel():
-        return raw.new(input.device, index.shape, int64)
+        return Places(raw.new(input.device, index.shape, int64), 0, input.ndim, None)
     if max(len(index.shape), 1) != len(shape) or any(
         index.shape[other] > shape[other] for other in range(len(shape)) if other != dim
     ):
@@ -54,6 +64,14 @@ def places_of(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
             f"{name} along dimension {dim} got an index of shape {index.shape} for shape "
             f"{input.shape}"
         )
+    start, stop = 0, input.ndim
+    if index._layout.repeats:
+        sizes = zip(index.shape, shape, index._layout.strides, strict=True)
+        is_repeated = [own == size > 1 and not step for own, size, step in sizes]
+        is_repeated[dim] = False
+        start, stop = is_repeated.index(False), stop - is_repeated[::-1].index(False)
+        index = index[(*[0] * start, ..., *[0] * (len(shape) - stop))]
+        shape, dim = shape[start:stop], dim - start
     base = None
     for other, size in enumerate(index.shape):
         if other != dim and size > 1:
@@ -61,7 +79,8 @@ def places_of(name: str, input: Tensor, dim: int, index: Tensor) -> Tensor:
             offsets = factories.arange(0, size * step, step, device=input.device)
             offsets = raw.reshape(offsets, (size, *[1] * (len(shape) - other - 1)))
             base = offsets if base is None else base + offsets
-    return lookup.locate(index, shape[dim], math.prod(shape[dim + 1 :]), base)
+    places = lookup.locate(index, shape[dim], math.prod(shape[dim + 1 :]), base)
+    return Places(places, start, stop, dim if places.shape else None)
 
 
 @op
