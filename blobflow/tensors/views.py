@@ -143,11 +143,14 @@ def basic_index(input: Tensor, key: tuple[Any, ...]) -> Tensor:
     shape, order = input.shape, input._layout.order
 
     def undo(grad: Tensor) -> Tensor:
+        if is_whole:
+            return grad
         whole = raw.new(grad.device, shape, grad.dtype, order)
         raw.copy_into(basic_index(whole, key), grad, "slice backward")
         return whole
 
     layout = layouts.indexed(input._layout, key)
+    is_whole = layout is input._layout and not layout.repeats  # a repeated one might be reversed
     if watchers:
         for watcher in watchers.copy():
             watcher.sliced(input, key, layout)

@@ -11,6 +11,7 @@ from typing import cast
 import torch
 from torch.nn import functional as F
 
+from ..tensors.modes import current_precision
 from .graph import Function
 
 
@@ -61,7 +62,10 @@ def _grouped_product(
 
     numbers, owners = torch.arange(count), group_of(torch.arange(blocks), block_ends)
     sources = torch.arange(blocks)[:, None] * size + torch.arange(size) - shifts[owners][:, None]
-    products = torch.bmm(rows[sources.clamp(0, count - 1)], weights[owners])
+    if current_precision() == "bfloat16" and rows.dtype is weights.dtype is torch.float32:
+        rows, weights = rows.bfloat16(), weights.bfloat16()  # before they are doubled, not after
+    chosen = weights.mT[owners].mT if weights.stride(1) == 1 else weights[owners]
+    products = torch.bmm(rows[sources.clamp(0, count - 1)], chosen)
     places = numbers + shifts[group_of(numbers, ends)]
     result = products.flatten(0, 1)[places.clamp(max=blocks * size - 1)]
     return torch.where((numbers < ends[-1])[:, None], result, 0)

@@ -38,7 +38,7 @@ def test_a_replay_keeps_tiles_apart(fresh, with_ops):
     assert u.numpy().tolist() == expected.tolist()
     assert step.stats()["replays"] > 0
     if fresh.type != "cuda":
-        assert networkx.dag_longest_path_length(trace.graph()) == 2  # the start, and two sweeps
+        assert networkx.dag_longest_path_length(trace.graph()) == 1  # from sweep to sweep
 
 
 def test_a_replay_needs_only_the_parts_that_it_uses(dev):

@@ -104,3 +104,17 @@ def test_copy_with_offsets_between_devices(dev, make_device):
 def test_wrong_arguments_are_refused(call, text, dev):
     with pytest.raises(ValueError, match=text):
         call(bf.tensor(M, dev))
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_transposed_operand_gets_its_gradient_without_a_copy(fresh, side):
+    table = bf.tensor(np.stack([M, 2 * M]), fresh, requires_grad=True)
+    other = bf.tensor(M[::-1].copy(), fresh).expand(2, 3, 2)
+    chosen = table[bf.tensor([1, 1], fresh)].mT
+    result = other @ chosen if side else chosen @ other
+    with bf.trace() as trace:
+        result.backward(result.detach())
+    assert [task.name for task in trace.tasks] == ["matmul backward", "index backward"]
+    a, b = M[::-1], 2 * M.T
+    wanted = a.T @ (a @ b) if side else (b @ a) @ a.T
+    assert table.grad.tolist() == [np.zeros((3, 2)).tolist(), (2 * wanted.T).tolist()]

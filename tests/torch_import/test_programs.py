@@ -130,6 +130,21 @@ def test_a_grouped_product(ends):
     assert_close(model.w.grad, module.w.grad)
 
 
+def test_a_grouped_product_moves_its_weights_in_16_bits_and_as_they_lie():
+    module = Lambda(lambda m, x, ends: F.grouped_mm(x, m.w.mT, offs=ends), w=weight(3, 8, 4))
+    model, x = bf.from_torch(module), torch.randn(9, 4)
+    with bf.precision("bfloat16"), bf.trace() as trace:
+        found = model(x, torch.tensor([1, 5, 9], dtype=torch.int32))
+    names = [task.name for task in trace.tasks]
+    assert "cast" not in names[names.index("matmul") - 2 : names.index("matmul")]
+    parts = [part @ w.T for part, w in zip(x.tensor_split([1, 5]), module.w, strict=True)]
+    expected = torch.cat(parts)
+    found.float().square().sum().backward()
+    expected.square().sum().backward()
+    for one, other in ((found.float(), expected.detach()), (model.w.grad, module.w.grad)):
+        assert abs(one.numpy() - other.numpy()).max() < 0.03 * other.abs().max()
+
+
 def test_a_changed_input_is_changed_for_the_caller():
     x = bf.tensor([-1.0, 2.0])
     bf.from_torch(nn.ReLU(inplace=True))(x)

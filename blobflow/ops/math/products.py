@@ -47,10 +47,18 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         dtype, tf32 = mixed.settings_for(dtype)
     left, right = mixed.operand(input, dtype), mixed.operand(other, dtype)
 
+    are_transposed = [x._layout.order[-1] == x.ndim - 2 for x in (input, other)]
+
+    def gradient(of: int, a: Tensor, b: Tensor) -> Tensor:
+        """Laid out like its operand, so that it needs no copy on its way back through `.T`."""
+        if are_transposed[of]:
+            return swapped(product("matmul backward", swapped(b), swapped(a), dtype, tf32))
+        return product("matmul backward", a, b, dtype, tf32)
+
     def backward(grad: Tensor, needs: list[bool], x: Tensor, y: Tensor) -> list[Tensor | None]:
         return [
-            product("matmul backward", grad, swapped(y), dtype, tf32) if needs[0] else None,
-            product("matmul backward", swapped(x), grad, dtype, tf32) if needs[1] else None,
+            gradient(0, grad, swapped(y)) if needs[0] else None,
+            gradient(1, swapped(x), grad) if needs[1] else None,
         ]
 
     result = product("matmul", left, right, dtype, tf32)
