@@ -83,6 +83,22 @@ def _bert(_: ModuleType, tiny: bool) -> Task:
     return Task(model, (tokens * mask, mask, labels), loss)
 
 
+def _t5(_: ModuleType, tiny: bool) -> Task:
+    model = _transformers("Seq2SeqLM", "t5", tiny, {"decoder_start_token_id": 0})
+    tokens = _tokens(model, (16, 512), tiny)
+    labels = tokens[:, : tokens.shape[1] // 4].copy()
+    return Task(model, (tokens, labels), lambda _, m, x, y: m(x, labels=y).loss)
+
+
+def _deberta(_: ModuleType, tiny: bool) -> Task:
+    """Its attention is written out, and gathers scores by relative position."""
+    sizes = {"num_hidden_layers": 6, "hidden_size": 768, "num_attention_heads": 12}
+    sizes |= {"intermediate_size": 3072, "vocab_size": 32768, "position_buckets": 256}
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"]}
+    model = _transformers("MaskedLM", "deberta-v2", tiny, sizes | relative)
+    return Task(model, (_tokens(model, (16, 512), tiny),), lambda _, m, x: m(x, labels=x).loss)
+
+
 def _images(batch: int, size: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((batch, 3, size, size), "float32")
 
@@ -93,7 +109,7 @@ def _classifier(source: str, name: str, batch: int, _: ModuleType, tiny: bool) -
 
     batch, size = (4, 64) if tiny else (batch, 224)
     if source == "timm":
-        model = timm.create_model(name, **({"img_size": size} if "vit" in name else {}))
+        model = timm.create_model(name, **({"img_size": size} if name.endswith("_224") else {}))
     else:
         model = torchvision.models.get_model(name)
     labels = np.random.default_rng(0).integers(0, 10, batch)
@@ -140,6 +156,9 @@ CASES = {
     "small-gpt": Case(partial(_gpt2, (16, 256), vocab_size=8192, **_SMALL_GPT), gibibytes=2),
     "llama": Case(_llama((8, 1024), 12, 576, 9, 3, 1536, 49152)),
     "bert": Case(_bert, gibibytes=12),
+    "t5": Case(_t5),
+    "deberta": Case(_deberta),
+    "swin": Case(partial(_classifier, "timm", "swin_tiny_patch4_window7_224", 32), gibibytes=5),
     "vit": Case(partial(_classifier, "timm", "vit_small_patch16_224", 64), gibibytes=4),
     "convnext": Case(partial(_classifier, "timm", "convnext_tiny", 32), True),
     "mobilenet": Case(partial(_classifier, "torchvision", "mobilenet_v2", 64), True),

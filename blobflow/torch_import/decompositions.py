@@ -65,7 +65,8 @@ def _grouped_product(
     if current_precision() == "bfloat16" and rows.dtype is weights.dtype is torch.float32:
         rows, weights = rows.bfloat16(), weights.bfloat16()  # before they are doubled, not after
     chosen = weights.mT[owners].mT if weights.stride(1) == 1 else weights[owners]
-    products = torch.bmm(rows[sources.clamp(0, count - 1)], chosen)
+    # The padding is spread over the rows, as the gradients of any one row are added in turn.
+    products = torch.bmm(rows[sources % count], chosen)
     places = numbers + shifts[group_of(numbers, ends)]
     result = products.flatten(0, 1)[places.clamp(max=blocks * size - 1)]
     return torch.where((numbers < ends[-1])[:, None], result, 0)

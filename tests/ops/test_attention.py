@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 from ops.cudnn_watch import PASSES, watch_cudnn
 
 import blobflow as bf
 from blobflow import ops
+from blobflow.ops.neural.attention import _as_bias
 
 attend = ops.scaled_dot_product_attention
 
@@ -105,6 +108,31 @@ def test_masks_run_on_cudnn_also_with_very_negative_scores(name, keys, monkeypat
     for found, expected in zip(*results, strict=True):
         np.testing.assert_allclose(found, expected, 2e-2, 4e-2)
     assert answers == [True, True]
+
+
+@pytest.mark.parametrize("keys", [48, 49])
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_bias_gets_aligned_rows_whatever_its_masks_order(order, keys):
+    values = np.random.default_rng(0).integers(-8, 1, (3, 5, keys)).astype("float32")
+    values[..., 0] = 0
+    mask = bf.tensor(values.transpose(order).copy(), "cpu").permute(*np.argsort(order).tolist())
+    bias, _ = _as_bias(mask, 5, keys, bf.float16)
+    *_, head, row, key = bias._layout.strides
+    assert (head % 8, row % 8, key) == (0, 0, 1)
+    assert bias[0].tolist() == values.tolist()
+
+
+def test_a_table_of_relative_positions_as_the_mask(dev):
+    """Swin's has the heads last in memory, and rows of 49."""
+    rng = np.random.default_rng(0)
+    x, table = (rng.integers(-8, 9, shape) / 8 for shape in ((2, 3, 49, 16), (49, 49, 3)))
+
+    def gradient(device, dtype):
+        q, leaf = bf.tensor(x, device, dtype), bf.tensor(table, device, dtype, requires_grad=True)
+        attend(q, q, q, leaf.permute(2, 0, 1)).backward(q)
+        return leaf.grad.numpy().astype(float)
+
+    np.testing.assert_allclose(gradient(dev, "bfloat16"), gradient("cpu", "float64"), 2e-2, 4e-2)
 
 
 def test_both_passes_drop_the_same_weights_and_each_call_others(dev):

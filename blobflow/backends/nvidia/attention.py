@@ -81,7 +81,8 @@ def _run(
 
         def rerun(usable: Sequence[Array]) -> bool:
             named = dict(zip(arrays, usable, strict=True))
-            return _run(
+            # A packed copy is no help if its rows are no whole number of vectors.
+            return all(map(_is_addressable, usable)) and _run(
                 ctx, options, *({name: named[name] for name in x} for x in (inputs, outputs))
             )
 

@@ -13,7 +13,7 @@ from ...backends.nvidia.attention_support import Options, supported
 from ...devices.arguments import DType, Shape
 from ...devices.cpu import CPU
 from ...ir.dtypes import FLOATS, boolean, float32, widened
-from ...tensors import autograd, mixed, raw
+from ...tensors import autograd, mixed, movement, raw
 from ...tensors.launch import launch
 from ...tensors.tensor import Tensor
 from ..core.pointwise import Pointwise
@@ -203,9 +203,9 @@ def _as_bias(mask: Tensor, queries: int, keys: int, dtype: DType) -> tuple[Tenso
     mask = _ADDITIVE(mask) if mask.dtype == boolean else mask.to(float32)
     top = mask.detach().amax(-1, keepdim=True)
     bias = _LOWERED(mask, top).to(dtype).expand(-1, -1, queries, keys)
-    if gap := -keys % ROW_ALIGNMENT:
-        return pad(bias, (0, gap))[..., :keys], top
-    return bias.contiguous(), top
+    bias = movement.contiguous(bias)  # `pad` keeps the order in memory
+    gap = -keys % ROW_ALIGNMENT
+    return pad(bias, (0, gap))[..., :keys] if gap else bias, top
 
 
 def _new_bias(like: Tensor) -> Tensor:
