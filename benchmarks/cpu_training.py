@@ -175,7 +175,7 @@ def _start_ours(case: Case) -> tuple[Weights, dict[str, list[float]]]:
 
 
 def _start_pytorch(case: Case, weights: Weights, cores: int) -> tuple[str, dict[str, list[float]]]:
-    """Go through each setting's options for as long as they get faster."""
+    """Choose each setting in turn, by the better of two trials of every candidate."""
     import torch
 
     choices = {
@@ -193,9 +193,8 @@ def _start_pytorch(case: Case, weights: Weights, cores: int) -> tuple[str, dict[
     least = trial(best)
     for name, options in choices.items():
         for option in options[1:]:
-            if (milliseconds := trial(best | {name: option})) >= least:
-                break
-            best, least = best | {name: option}, milliseconds
+            if (milliseconds := trial(best | {name: option})) < least:
+                best, least = best | {name: option}, milliseconds
     for name in THEIRS:
         _contenders[name] = PyTorch(case, weights, **best, compiled=name == "compiled")
     setting = "{layout}, {update} SGD, {threads} threads".format(**best)

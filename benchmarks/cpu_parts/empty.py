@@ -12,9 +12,8 @@ from .timing import CORES, print_head, print_row, ratios, spread
 from .workload import Workload
 
 RUNS, TASKS = 9, 48_000
-STEP_TASKS = (
-    4_000  # a replay has a large step's, and is called until it has run as many as the others
-)
+# A replay has a large step's tasks, and is called until it has run as many as the others.
+STEP_TASKS = 4_000
 OPENMP = "OpenMP (C)"
 REPLAYS = {
     "blobflow, replay": partial(replayed, False),
