@@ -187,8 +187,8 @@ class Locked {
 
   bool meets_failure(const Task& task) const {
     auto is_marked = [](const Access& access) -> bool { return access.resource->is_marked; };
-    return task.queue->has_failed ||
-           (graph.marked && std::any_of(task.accesses, task.accesses + task.access_count, is_marked));
+    Access* const last = task.accesses + task.access_count;  // the unlinked ones too
+    return task.queue->has_failed || (graph.marked && std::any_of(task.accesses, last, is_marked));
   }
 
   void overlap(Resource& one, Resource& other) {

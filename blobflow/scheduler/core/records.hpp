@@ -63,7 +63,7 @@ struct Task {
   bool is_reused = false;       // so nothing is freed when it completes
   char edge_room = 0;           // behind the accesses, which saves allocations and cache misses
 
-  char edges_used = 0;
+  char edges_used = 0;  // of that room
   // A race checker listens to it, or to a task that waits for it. Python completes such a task.
   Published<bool> is_observed;
   Published<Stage> stage;

@@ -23,8 +23,8 @@ cdef class Batch:
         cdef Task model
         self.models, self.stops, self.rounds = models, stops, deque()
         self.starts.push_back(0)
-        for model, own, model.linked in zip(models, parents, linked, strict=True):
-            model.race_hook = None
+        for model, own, resources in zip(models, parents, linked, strict=True):
+            model.linked, model.race_hook = resources, None
             if isinstance(model.fn, NativeFunction):
                 _give_body(model)
             for parent in own:
