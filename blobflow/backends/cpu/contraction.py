@@ -86,8 +86,8 @@ def _blocks(
         down = max(down, min(ceil_div(wanted, across * parts), height // FEWEST_ROWS))
     across = max(across, ceil_div(wanted, down * parts))
     return (
-        _round_up(ceil_div(height, down), TILE_ROWS),
-        _round_up(ceil_div(width, across), WIDEST_PANEL),
+        round_up(ceil_div(height, down), TILE_ROWS),
+        round_up(ceil_div(width, across), WIDEST_PANEL),
         max(1, ceil_div(length, parts)),
     )
 
@@ -104,5 +104,5 @@ def _axis(dimensions: Sequence[Dimension], block: int) -> list[int]:
     return [prod(sizes), block, *sizes, *firsts, *seconds]
 
 
-def _round_up(number: int, multiple: int) -> int:
+def round_up(number: int, multiple: int) -> int:
     return ceil_div(number, multiple) * multiple

@@ -1,5 +1,7 @@
 """Convolution and its gradients, as contractions over a padded copy of the images.
 
+Depthwise and most 3x3 convolutions have kernels of their own.
+
 Arrays are channels-last and contiguous: x (N,H,W,C), w (K,R,S,C/groups), y (N,P,Q,K).
 """
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from ...devices.arguments import Shape
 from ..conv_spec import ConvSpec
-from . import contraction, depthwise, native
+from . import contraction, depthwise, native, winograd
 from .calling import chunks_for, through_float32
 from .contraction import Contraction
 
@@ -24,39 +26,55 @@ FEW_CHANNELS = 16
 
 @through_float32
 def forward(x: Any, w: Any, bias: Any, y: Any, spec: ConvSpec, relu: bool) -> None:
+    def directly() -> None:
+        canvas, plan = _plan_forward(x.shape, w.shape, y.shape, spec)
+        plan.run(canvas.holding(x), w, y, bias, relu)
+        if spec.padding != (0, 0):
+            sizes = _sizes(x.shape, w.shape, y.shape, spec)
+            native.run("mend_padding", 1, x, w, bias, y, relu, False, sizes)
+
     if depthwise.applies(w, spec):
         depthwise.forward(x, w, bias, y, spec, relu)
-        return
-    canvas, plan = _plan_forward(x.shape, w.shape, y.shape, spec)
-    plan.run(canvas.holding(x), w, y, bias, relu)
-    if spec.padding != (0, 0):
-        sizes = _sizes(x.shape, w.shape, y.shape, spec)
-        native.run("mend_padding", 1, x, w, bias, y, relu, False, sizes)
+    elif winograd.applies(w.shape, y.shape, spec):
+        native.run_if_any(winograd.forward(x, w, bias, y, spec, relu), directly)
+    else:
+        directly()
 
 
 @through_float32
 def data_gradient(dy: Any, w: Any, bias: Any, dx: Any, spec: ConvSpec) -> None:
     """The bias is that of a transposed convolution."""
+
+    def directly() -> None:
+        canvas, plans = _plan_data_gradient(dx.shape, w.shape, dy.shape, spec)
+        padded = canvas.holding(dy)
+        native.run_together([plan.call(padded, w, bias, dx, False) for plan in plans])
+        sizes = _sizes(dx.shape, w.shape, dy.shape, spec)
+        native.run("mend_padding", 1, dy, w, bias, dx, False, True, sizes)
+
     if depthwise.applies(w, spec):
         depthwise.data_gradient(dy, w, bias, dx, spec)
-        return
-    canvas, plans = _plan_data_gradient(dx.shape, w.shape, dy.shape, spec)
-    padded = canvas.holding(dy)
-    native.run_together([plan.call(padded, w, bias, dx, False) for plan in plans])
-    sizes = _sizes(dx.shape, w.shape, dy.shape, spec)
-    native.run("mend_padding", 1, dy, w, bias, dx, False, True, sizes)
+    elif winograd.applies(w.shape, dx.shape, spec):
+        native.run_if_any(winograd.data_gradient(dy, w, bias, dx, spec), directly)
+    else:
+        directly()
 
 
 @through_float32
 def filter_gradient(dy: Any, x: Any, dw: Any, spec: ConvSpec) -> None:
+    def directly() -> None:
+        canvas, plan = _plan_filter_gradient(x.shape, dw.shape, dy.shape, spec)
+        if dw.shape[3] < FEW_CHANNELS:
+            plan.run(canvas.holding(x), dy, dw)
+        else:
+            plan.run(dy, canvas.holding(x), dw)
+
     if depthwise.applies(dw, spec):
         depthwise.filter_gradient(dy, x, dw, spec)
-        return
-    canvas, plan = _plan_filter_gradient(x.shape, dw.shape, dy.shape, spec)
-    if dw.shape[3] < FEW_CHANNELS:
-        plan.run(canvas.holding(x), dy, dw)
+    elif winograd.applies(dw.shape, dy.shape, spec):
+        native.run_if_any(winograd.filter_gradient(dy, x, dw, spec), directly)
     else:
-        plan.run(dy, canvas.holding(x), dw)
+        directly()
 
 
 class _Canvas(NamedTuple):

@@ -100,6 +100,18 @@ def empty(tuple shape, dtype, like):
     return scratch
 
 
+def run_if_any(flags, calls):
+    """`flags` are booleans from `empty`, which earlier calls set. `calls()` makes more calls."""
+    if not isinstance(flags, Place):
+        if flags.any():
+            calls()
+        return
+    cdef LaunchList* steps = _steps((<Place>flags).launch_list)
+    cdef int64_t branch = steps.begin_branch(Range(flags.offset, flags.offset + flags.size))
+    calls()
+    steps.end_branch(branch)
+
+
 cdef HostLaunchList _list_of(list arguments):
     for argument in arguments:
         if isinstance(argument, Place):

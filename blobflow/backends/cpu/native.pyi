@@ -1,6 +1,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ...devices.arguments import DType, Shape
 from ...devices.memory import Geometry
 from ...devices.storage import Storage
@@ -42,3 +44,4 @@ class Place:
     def __init__(self, launch_list: HostLaunchList, slot: int, geometry: Geometry) -> None: ...
 
 def empty(shape: Shape, dtype: DType, like: object) -> Any: ...
+def run_if_any(flags: np.ndarray, calls: Callable[[], None]) -> None: ...

@@ -27,6 +27,9 @@ cdef extern from "loops/dispatch.hpp" nogil:
     struct Chunk:
         int64_t index, count
 
+    struct Range:
+        int64_t start, stop
+
     union Word:
         void* pointer
         int64_t integer
@@ -99,6 +102,8 @@ cdef extern from "loops/dispatch.hpp" nogil:
         int64_t scratch_bytes
         void add_kernels(const KernelCall* calls, int64_t count) except +
         void add_program(const ProgramCall& call, const Array* arrays, const int* slots) except +
+        int64_t begin_branch(Range flags) except +
+        void end_branch(int64_t branch)
         bint is_brief()
         int64_t run(char** operands, RunChunks run_chunks)
 

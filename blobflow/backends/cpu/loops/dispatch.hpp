@@ -1,6 +1,7 @@
 // Builds the kernels once for each instruction set, and finds those that this processor can run.
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <cstdint>

@@ -8,6 +8,7 @@
 #include "packing.hpp"
 #include "tiles.hpp"
 #include "contraction.hpp"
+#include "winograd.hpp"
 #include "attention.hpp"
 #include "columns.hpp"
 #include "updates.hpp"
@@ -25,6 +26,7 @@ constexpr Kernel KERNELS[] = {
     KERNEL(finish_sums),    KERNEL(mend_padding),    KERNEL(count_step),
     KERNEL(random_words),   KERNEL(random_mask),
     KERNEL(attention),      KERNEL(attention_backward),
+    KERNEL(winograd),       KERNEL(winograd_weights), KERNEL(winograd_filter_gradient),
     {},
 };
 

@@ -92,6 +92,14 @@ class LaunchList {
     }
   }
 
+  // The steps from here to `end_branch` run only if one of these flags in the scratch is set.
+  Index begin_branch(Range flags) {
+    steps.emplace_back().flags = flags;
+    return steps.size() - 1;
+  }
+
+  void end_branch(Index branch) { steps[branch].guarded = steps.size() - 1 - branch; }
+
   // One program that takes about a microsecond.
   bool is_brief() const {
     if (steps.size() != 1 || !steps[0].program.code) return steps.empty();
@@ -106,7 +114,13 @@ class LaunchList {
       return reinterpret_cast<char*>(reinterpret_cast<Index>(base) +
                                      reinterpret_cast<Index>(offset));
     };
-    for (const Step& step : steps) {
+    for (auto next = steps.begin(); next != steps.end();) {
+      const Step& step = *next++;
+      if (step.guarded) {
+        const char* first = scratch.get() + step.flags.start;
+        if (!std::memchr(first, true, step.flags.stop - step.flags.start)) next += step.guarded;
+        continue;
+      }
       if (!step.program.code) {
         std::vector<KernelCall> calls = step.kernels;
         for (KernelCall& call : calls)
@@ -128,11 +142,13 @@ class LaunchList {
   }
 
  private:
-  struct Step {  // either of the two
+  struct Step {  // kernels, a program or a branch
     std::vector<KernelCall> kernels;
     ProgramCall program;
     std::vector<Array> arrays;
     std::vector<int> slots;
+    Range flags = {};
+    Index guarded = 0;  // steps
   };
 
   std::deque<Step> steps;  // which never move
