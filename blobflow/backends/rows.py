@@ -123,8 +123,16 @@ def combine(
     if size := outer * min(count, length) * inner:
         settings = {"KIND": list(_COMBINERS).index(kind), "BY_KEYS": by_keys, "ADDS": adds}
         kernel = load("rows.cu", "combine", T=table.dtype, WIDTH=width, **settings)
+        starts = None if by_keys else _starts(ctx, keys, count, length)
         grid = (ceil_div(size, across), 1)
-        kernel(ctx, grid, (across, down), rows, keys, table, size, count, length, inner)
+        kernel(ctx, grid, (across, down), rows, keys, starts, table, size, count, length, inner)
+
+
+def _starts(ctx: Any, keys: Any, count: int, length: int) -> Any:
+    """Searched once for a place, and not once for each of its elements."""
+    starts, kernel = ctx.scratch((length + 1,), int64), load("rows.cu", "find_starts", T=int64)
+    kernel(ctx, *_one_each(length + 1), keys, starts, count, length)
+    return starts
 
 
 def _add_columns(
@@ -133,10 +141,8 @@ def _add_columns(
     wide = widened(table.dtype)
     sums = table if table.dtype == wide else ctx.scratch(table.shape, wide)
     elementwise.copy(ctx, 0, sums)
-    kernel, grid = load("rows.cu", "add_columns", T=table.dtype), ceil_div(outer * inner, THREADS)
-    kernel(
-        ctx, (grid, 1), (THREADS, 1), terms, places, sums, outer * inner, depth, inner, table.size
-    )
+    kernel, columns = load("rows.cu", "add_columns", T=table.dtype), outer * inner
+    kernel(ctx, *_one_each(columns), terms, places, sums, columns, depth, inner, table.size)
     if sums is not table:
         elementwise.copy(ctx, sums, table)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -19,15 +20,18 @@ def rising(ctx: Any, rows: Any, out: Any) -> None:
         return
     size, length = rows.size, rows.shape[1]
     merges = (ceil_div(length, FIRST_RUN) - 1).bit_length()
-    # Passes take turns in two places, so that the last one writes `out`, and no values.
-    values = [ctx.scratch(rows.shape, rows.dtype) for _ in range(min(merges, 2))]
-    origins = [out, ctx.scratch(out.shape, out.dtype) if merges else None]
-    sources = [rows]
-    for left in reversed(range(merges + 1)):
-        targets = [values[(left - 1) % 2] if left else None, origins[left % 2]]
-        kernel = load("argsort.cu", "rank" if left == merges else "merge", T=rows.dtype)
-        run = FIRST_RUN << max(merges - left - 1, 0)
-        kernel(
-            ctx, (ceil_div(size, THREADS), 1), (THREADS, 1), *sources, *targets, size, length, run
-        )
+    # Each pass reads the values and origins that the one before wrote. The last writes only `out`.
+    spare_values = itertools.cycle([_like(ctx, rows) for _ in range(min(merges, 2))])
+    origins = [out, _like(ctx, out)] if merges else [out]
+    passes = [("rank", FIRST_RUN), *(("merge", FIRST_RUN << done) for done in range(merges))]
+    grid, sources = (ceil_div(size, THREADS), 1), [rows]
+    for done, (name, run) in enumerate(passes):
+        left = merges - done
+        targets = [next(spare_values) if left else None, origins[left % 2]]
+        kernel = load("argsort.cu", name, T=rows.dtype)
+        kernel(ctx, grid, (THREADS, 1), *sources, *targets, size, length, run)
         sources = targets
+
+
+def _like(ctx: Any, array: Any) -> Any:
+    return ctx.scratch(array.shape, array.dtype)

@@ -18,6 +18,12 @@ INLINE i64 first_at_least(const u64* keys, i64 low, i64 high, u64 bound) {
   return low;
 }
 
+// Where the keys of each place begin, and where those of the last one end.
+KERNEL find_starts(const u64* keys, i64* starts, i64 count, i64 length) {
+  i64 place = i64(blockIdx.x) * THREADS + threadIdx.x;
+  if (place <= length) starts[place] = first_at_least(keys, 0, count, place * count);
+}
+
 KERNEL take(const T* table, const i64* places, T* out, i64 size, i64 count, i64 length, i64 inner) {
   i64 at = i64(blockIdx.x) * THREADS + threadIdx.x;
   if (at >= size) return;
@@ -63,21 +69,24 @@ INLINE void join(A (&total)[WIDTH], Vector term) {
 }
 
 // threadIdx.x picks a vector of the table, and the threads along y share its terms.
-// BY_KEYS it picks one for each key instead, and the first key of a place does the work.
-KERNEL BOUNDS(THREADS) combine(const T* rows, const u64* keys, T* table, i64 size, i64 count,
-                               i64 length, i64 inner) {
+// BY_KEYS it picks one for each key instead, the first key of a place does the work, and there are
+// no `starts`.
+KERNEL BOUNDS(THREADS) combine(const T* rows, const u64* keys, const i64* starts, T* table, i64 size,
+                               i64 count, i64 length, i64 inner) {
   __shared__ A parts[WIDTH][THREADS];
   i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x, terms = 0, target = 0;
   A total[WIDTH] = {};
   if (at < size) {
     i64 row = at / inner, o = row / (BY_KEYS ? count : length), own = row - o * (BY_KEYS ? count : length);
     u64 place = BY_KEYS ? keys[own] / count : own, lowest = place * count;
-    i64 begin = BY_KEYS ? own : first_at_least(keys, 0, count, lowest);
-    bool is_first = !BY_KEYS || (place < u64(length) && (own == 0 || keys[own - 1] < lowest));
+    i64 begin = BY_KEYS ? own : starts[own], end = BY_KEYS ? own : starts[own + 1];
+    if (BY_KEYS && place < u64(length) && (own == 0 || keys[own - 1] < lowest)) {
+      bool is_alone = own + 1 == count || keys[own + 1] >= lowest + count;
+      end = is_alone ? own + 1 : first_at_least(keys, own, count, lowest + count);
+    }
     target = (o * length + place) * inner + at - row * inner;
-    if (is_first && begin < count && keys[begin] < lowest + count) {
-      bool is_alone = begin + 1 == count || keys[begin + 1] >= lowest + count;
-      i64 end = is_alone ? begin + 1 : first_at_least(keys, begin, count, lowest + count), first = begin + threadIdx.y;
+    if (begin < end) {
+      i64 first = begin + threadIdx.y;
       const Vector* column = (const Vector*)rows + o * count * inner + (at - row * inner);
       terms = end - begin;
       if (first < end) unpack(total, column[(keys[first] - lowest) * inner]);
