@@ -38,13 +38,19 @@ class StandInContext:
     """Use it in a `with`, which makes its stream current."""
 
     ordinal = 0
-    _launch_stream = SimpleNamespace(is_capturing=False)
+    on_cuda = True
 
     def __init__(self, lane=0, deterministic=False):
         import cupy
 
         self.cupy = cupy
         self.stream, self.cublas, self.cudnn = _lane(lane)
+        self._launch_stream = SimpleNamespace(
+            is_capturing=False,
+            ordinal=0,
+            pointer=self.stream.ptr,
+            capability=divmod(int(cupy.cuda.Device().compute_capability), 10),
+        )
         self.deterministic = deterministic
         self.memory_for_workspace = float("inf")
         self.largest_workspace = 0

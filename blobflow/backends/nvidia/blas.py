@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import cupy
 
+from .. import elementwise
 from .context import Array, Context
 from .matmul_plan import MatmulPlan
 from .matrix_layout import Layout, layout_of, product_of
@@ -103,7 +104,7 @@ def _multiply(
         return
     # No kernel has this epilogue (float64 has few), so it takes launches of its own.
     if bias is not None:
-        out[...] = bias
+        elementwise.copy(ctx, bias, out)
     plan.launch(ctx, a_address, b_address, out_address, 0, alpha, float(bias is not None))
     if relu:
         cupy.maximum(out, zeros(ctx, (1,), out.dtype), out=out)
@@ -226,7 +227,7 @@ def _multiply_indirectly(
     else:
         staged = packed_copy(ctx, out) if beta else ctx.scratch(out.shape, out.dtype)
         _multiply(ctx, a, b, False, bias, staged, alpha, beta, relu, tf32)
-        out[...] = staged
+        elementwise.copy(ctx, staged, out)
 
 
 def _layout(array: Array) -> Layout | None:

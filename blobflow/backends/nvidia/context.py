@@ -10,6 +10,9 @@ class Context(Protocol):
     """One CUDA stream with the handles and memory that belong to it."""
 
     @property
+    def on_cuda(self) -> bool: ...
+
+    @property
     def stream(self) -> Any:
         """The CuPy stream, which is current."""
 
@@ -31,7 +34,7 @@ class Context(Protocol):
 
     @property
     def _launch_stream(self) -> Any:
-        """The driver's stream, which knows whether it `is_capturing`."""
+        """The driver's stream, for our own kernels. It knows whether it `is_capturing`."""
 
     def workspace(self, nbytes: int, /) -> Array:
         """At least `nbytes` bytes for this task, aligned to 256. May raise MemoryError."""

@@ -13,6 +13,7 @@ from typing import Any
 
 import cudnn
 
+from .. import elementwise
 from ..cuda.addresses import addresses_of
 from ..cuda.dry_run import call_library
 from .context import Array, Context
@@ -152,7 +153,7 @@ def run_on_copies(
         return False
     for output, target in zip(outputs, targets, strict=True):
         if target is not output:
-            output[...] = target
+            elementwise.copy(ctx, target, output)
     return True
 
 

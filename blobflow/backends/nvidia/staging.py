@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import elementwise
 from .context import Array, Context
 
 VECTOR_BYTES = 16  # the alignment that the fast kernels of both libraries assume
@@ -13,7 +14,7 @@ _NOISE_PERIOD = 16381  # a prime, so that the repeats line up with no dimension
 def packed_copy(ctx: Context, array: Array) -> Array:
     """A contiguous, aligned copy of `array`."""
     copy = ctx.scratch(array.shape, array.dtype)
-    copy[...] = array
+    elementwise.copy(ctx, array, copy)  # CuPy's moves one element at a time
     return copy
 
 
