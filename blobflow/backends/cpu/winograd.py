@@ -57,7 +57,7 @@ def data_gradient(
 
 def filter_gradient(dy: np.ndarray, x: np.ndarray, dw: np.ndarray, spec: ConvSpec) -> np.ndarray:
     words, chunks, count = _plan_filter_gradient(x.shape, dy.shape, spec.padding, x.itemsize)
-    spoiled = native.empty((chunks,), np.dtype(bool), dw)
+    spoiled: np.ndarray = native.empty((chunks,), np.dtype(bool), dw)
     parts = dw if count == 1 else native.empty((1, count, dw.size), dw.dtype, dw)
     native.run("winograd_filter_gradient", chunks, dy, x, parts, spoiled, words)
     if count > 1:
@@ -76,7 +76,7 @@ def _convolve(
 ) -> np.ndarray:
     words, chunks, _ = _plan(x.shape, y.shape, padding, x.itemsize)
     points = native.empty((POINTS, round_up(y.shape[3], WIDEST_PANEL), x.shape[3]), y.dtype, y)
-    spoiled = native.empty((chunks,), np.dtype(bool), y)
+    spoiled: np.ndarray = native.empty((chunks,), np.dtype(bool), y)
     native.run("winograd_weights", chunks_for(points.size), w, points, backward, words)
     native.run("winograd", chunks, x, points, bias, y, relu, spoiled, words)
     return spoiled
