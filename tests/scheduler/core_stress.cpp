@@ -124,13 +124,21 @@ void work(Queue& queue) {
     if (worker.put_down()) rest();
     complete(*worker.task, &queue);
   };
+  auto pass_on = [&] {
+    Job& job = job_of(*worker.task);
+    if (!worker.pass_on()) return false;
+    if (!worker.has_set_aside) let_go(job);
+    if (!worker.has_next) tidy();
+    return true;
+  };
   for (Need need = Need::TAKE; need != Need::EXIT;) {
-    for (; worker.take(); finish()) {
+    while (worker.take()) {
       if (!worker.runs_natively && !activity.serves_this_thread()) {
         std::lock_guard<std::mutex> guard(switching);
         activity.begin_switching(false), activity.end_switching();
       }
       run_job(worker.task->owner);
+      if (taken % 4 == 0 || !pass_on()) finish();
     }
     need = worker.serve();
     if (need == Need::FINISH) finish();

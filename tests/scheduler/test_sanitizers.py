@@ -66,6 +66,13 @@ FAULTS = {
         "thread",
         RACE,
     ),
+    "a task is passed on outside the lock": (
+        "worker.hpp",
+        "    Locked locked;\n    if (task->is_observed || ends_activity()) return false;",
+        "    if (task->is_observed || ends_activity()) return false;\n    Locked locked;",
+        "thread",
+        RACE,
+    ),
     "a sleeping worker is not woken": (
         "graph.hpp",
         "if (server->is_asleep) to_wake.append(*server);",

@@ -10,6 +10,7 @@
 #include "hazards.hpp"
 #include "list.hpp"
 #include "sync.hpp"
+#include "throttle.hpp"
 
 namespace core {
 
@@ -43,7 +44,7 @@ struct Edge {
 // A function that needs no Python. It returns 0, or a code that Python turns into an error.
 struct Body {
   Count (*run)(void* argument) = nullptr;
-  void* argument = nullptr;
+  void* argument = nullptr;  // without `run`: Python's function, only to be fetched in time
   bool is_brief = false;    // it takes less time than to wake a worker, or to pass the GIL on
   bool is_foreign = false;  // a user's, which may call BLAS
 };
@@ -89,6 +90,12 @@ struct Task {
   void prefetch_parts(int edge_count) const {
     prefetch(accesses, (end() - begin()) * sizeof(Access));
     prefetch(edges(), edge_count * sizeof(Edge));
+  }
+
+  void prefetch_for_its_turn() const { prefetch(body.argument, 128), prefetch_parts(edges_used); }
+
+  void prefetch_resources() const {
+    for (const Access& access : *this) prefetch(access.resource, sizeof(Resource));
   }
 
   // For a completed one that no other thread can reach.
@@ -186,7 +193,7 @@ struct Queue {
   Tasks tasks;            // oldest first
   Task* scout = nullptr;  // the one of them that a worker fetches into its cache next
   // If any is ready, a server is attentive or none is idle, or the thread that made it ready is
-  // about to take it.
+  // about to take it, after a nap at worst.
   ReadyTasks ready;
   std::vector<std::shared_ptr<Offer>> offers;  // chunks of running tasks, oldest first
   Servers idle;
@@ -199,6 +206,7 @@ struct Queue {
   Published<bool> is_retired;  // its threads leave once nothing is pending
   Published<bool> has_failed;  // for good, so that every task is skipped
   Count holders = 1;           // its owner, and the resources that it pays for
+  Throttle throttle;
 
   bool is_over() const { return is_retired && !pending; }
   bool has_room(Count tasks = 1) const {

@@ -69,10 +69,17 @@ void store_relaxed(T& place, T value) {
   __atomic_store(&place, &value, __ATOMIC_RELAXED);
 }
 
-// For memory that another core has used last, or that is too much for the cache.
+// For memory that is about to be written, and that another core has used last. It is assembly since
+// GCC drops a loop of nothing but `__builtin_prefetch`, and by default fetches only for reading.
 inline void prefetch(const void* start, size_t bytes) {
-  for (size_t at = 0; start && at < bytes; at += 64)
-    __builtin_prefetch(static_cast<const char*>(start) + at, 1);
+  for (size_t at = 0; start && at < bytes; at += 64) {
+    [[maybe_unused]] const char* line = static_cast<const char*>(start) + at;
+#if defined(__x86_64__)
+    asm volatile("prefetchw (%0)" : : "r"(line));
+#elif defined(__aarch64__)
+    asm volatile("prfm pstl1keep, [%0]" : : "r"(line));
+#endif
+  }
 }
 
 // It is held for less time than it takes to fall asleep, so a thread spins for it. If that is in

@@ -71,6 +71,8 @@ class Worker {
   Task* task = nullptr;        // in hand
   bool runs_natively = false;  // that one
   Count outcome = 0;           // of its body
+  bool has_next = false;       // `pass_on` has taken it, and `take` has yet to say so
+  bool has_set_aside = false;  // `pass_on` has left the one before among the graph's `finished`
 
   static inline thread_local Worker* current = nullptr;
 
@@ -86,13 +88,21 @@ class Worker {
 
   // With the GIL. Takes the first ready task, unless that is better run without it.
   bool take() {
+    if (std::exchange(has_next, false)) return true;
     Locked locked;
-    locked.attend(queue, server, false);
-    Task* first = queue.ready.first();
-    const bool is_native = first && can_run(*first, locked);
-    if (!first || (is_native && !first->body.is_brief)) return false;
-    begin(*first, is_native, locked);
-    if (!is_native) locked.call_for_ready(queue);
+    return take(locked);
+  }
+
+  // With the GIL, in the place of `put_down`: it completes the task, and may take the next in the
+  // same step. Returns false if the task is still in hand.
+  bool pass_on() {
+    task->prefetch_resources();
+    Locked locked;
+    if (task->is_observed || ends_activity()) return false;
+    // To let go of one task touches memory that all workers share, so they do it for many at once.
+    has_set_aside = queue.busy > 1;
+    complete(has_set_aside, locked);
+    has_next = !has_chores() && take(locked);
     return true;
   }
 
@@ -109,11 +119,17 @@ class Worker {
   Need serve() {
     Locked locked;
     for (bool ran_body = false;;) {
-      if (Task* first = queue.ready.first()) {
-        if (!can_run(*first, locked)) return Need::TAKE;
+      Task* first = queue.ready.first();
+      if (queue.busy) prefetch_owner(first);
+      if (first && can_run(*first, locked)) {
         ran_body = true;
         if (!run(*first, locked)) return turn_away(Need::FINISH, locked);
-        if (complete(locked)) return turn_away(Need::CHORES, locked);
+        complete(true, locked);
+        if (has_chores()) return turn_away(Need::CHORES, locked);
+      } else if (first) {
+        locked.attend(queue, server, false);
+        if (!is_surplus()) return locked.attend(queue, server, true), Need::TAKE;
+        if (!help(locked)) nap(locked);
       } else if (!help(locked)) {
         if (queue.is_over()) return turn_away(Need::EXIT, locked);
         if (!wait(std::exchange(ran_body, false), locked)) return Need::CHORES;
@@ -130,6 +146,8 @@ class Worker {
   // What finished tasks may keep, if no other thread comes to let go of them.
   static constexpr Count MOST_FINISHED = 8192, MOST_FINISHED_BYTES = 4 << 20;
 
+  static constexpr Seconds NAP = 250e-6;  // of a worker that the throttle holds back
+
   static constexpr Count HORIZON = 256;  // tasks
 
   Activity& activity;
@@ -141,6 +159,29 @@ class Worker {
   bool can_run(const Task& ready, Locked& locked) const {
     return ready.body.run && !ready.is_cancelled && !locked.meets_failure(ready) &&
            (!ready.body.is_foreign || activity.serves_this_thread());
+  }
+
+  // For one that is not attentive itself.
+  bool is_surplus() const { return queue.throttle.holds_back(queue.busy + queue.attentive, now); }
+
+  // It is not idle meanwhile, or it would be called for each ready task.
+  void nap(Locked& locked) {
+    locked.unlock();
+    std::this_thread::sleep_for(std::chrono::duration<Seconds>(NAP));
+    locked.lock();
+  }
+
+  bool take(Locked& locked) {
+    locked.attend(queue, server, false);
+    Task* first = queue.ready.first();
+    if (queue.busy) prefetch_owner(first);
+    const bool is_native = first && can_run(*first, locked);
+    if (!first || (is_native ? !first->body.is_brief : is_surplus())) return false;
+    begin(*first, is_native, locked);
+    if (is_native) return true;
+    queue.throttle.count(queue.busy, now);
+    locked.call_for_ready(queue);
+    return true;
   }
 
   void begin(Task& ready, bool is_native, Locked& locked) {
@@ -155,14 +196,11 @@ class Worker {
 
   // Another core has made the tasks. A worker that is alone will run them all, in about that order.
   void look_ahead(const Task& running) const {
-    if (queue.busy) {
-      running.prefetch_parts(running.edges_used);
-      return prefetch_owner(queue.ready.first());
-    }
+    if (queue.busy) return running.prefetch_for_its_turn();
     Task*& scout = queue.scout;
     if (!scout || scout->id < running.id) scout = running.of_queue.next;
     for (int steps = 2; steps-- && scout && scout->id < running.id + HORIZON;) {
-      scout->prefetch_parts(scout->edges_used);
+      scout->prefetch_for_its_turn();
       prefetch_owner(scout = scout->of_queue.next);
     }
   }
@@ -181,16 +219,21 @@ class Worker {
     locked.call_for_ready(queue);
     locked.unlock();
     outcome = ready.body.run(ready.body.argument);
+    ready.prefetch_resources();
     locked.lock();
     return !outcome && !ready.is_observed && !ends_activity();
   }
 
-  // Returns whether Python has something to do about it that should not wait.
-  bool complete(Locked& locked) {
+  void complete(bool sets_aside, Locked& locked) {
     end();
     const Count idle_bytes = locked.complete(*task, &queue);
+    if (!sets_aside) return;
     graph.finished.append(*task);
     graph.finished_count += 1, graph.finished_bytes += task->is_reused ? 0 : idle_bytes;
+  }
+
+  // Whether Python has something to do about that completion that should not wait.
+  bool has_chores() const {
     return task->watchers || queue.has_room_to_announce() || graph.immediate->ready.size ||
            graph.finished_count >= MOST_FINISHED || graph.finished_bytes >= MOST_FINISHED_BYTES;
   }

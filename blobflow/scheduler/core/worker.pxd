@@ -142,10 +142,11 @@ cdef extern from "worker.hpp" namespace "core" nogil:
     cppclass Worker:
         Worker(Queue& queue, Activity& activity, Count& taken) except +
         Task* task
-        bint runs_natively
+        bint runs_natively, has_next, has_set_aside
         Count outcome
         Queue queue
         bint take()
+        bint pass_on()
         bint put_down()
         Need serve()
 

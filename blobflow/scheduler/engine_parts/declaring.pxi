@@ -61,6 +61,8 @@ cdef int _describe(Task task, Py_ssize_t parents) except -1:
     cdef core.Task* record = _task(task)
     cdef Py_ssize_t at, count = task.few
     cdef bint writes
+    if record.body.run == NULL:
+        record.body.argument = <void*>task.fn
     if task._accesses is not None:
         for mode in task._accesses.values():
             count += len(mode.boxes) if type(mode) is Parts else 1

@@ -12,7 +12,8 @@ def work(Queue queue, Lane lane, Activity activity):
                     worker.outcome = worker.task.body.run(worker.task.body.argument)
                 else:
                     _perform_in_python(<Task>worker.task.owner, lane, activity)
-                _finish(worker, queue, activity)
+                if not _pass_on(worker, queue):
+                    _finish(worker, queue, activity)
             if not queue.has_ready():
                 _do_chores(queue, activity)
             thread.task = _IN_C
@@ -32,6 +33,24 @@ cdef inline int _perform_in_python(Task task, Lane lane, Activity activity) exce
         _switch_on(activity)
     task.lane = lane
     return perform(task, lane.context_for(task))
+
+
+cdef inline bint _pass_on(core.Worker* worker, Queue queue) except -1:
+    """The short way to finish a task, if nothing of it is of interest afterwards."""
+    cdef Task task = <Task>worker.task.owner
+    if worker.outcome or task.value is not None or task.failure is not None:
+        return False
+    if task.conditions is not None or task.note is not None:
+        return False
+    _give_back(task)
+    if not worker.pass_on():
+        return False
+    if not worker.has_set_aside:
+        _let_go(task)
+    if not worker.has_next:
+        tidy()
+        _follow_up(queue)
+    return True
 
 
 cdef inline int _finish(core.Worker* worker, Queue queue, Activity activity) except -1:
