@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from ..ir.dtypes import float64, widened
+from ..ir.dtypes import float64
+from .cpu import clipping as cpu
+from .cpu.dry_run import listed
 from .cuda.kernel import ceil_div, load
 
 SLOTS, THREADS, CHUNK = 64, 256, 8192
@@ -16,13 +16,12 @@ GUARD = 1e-6  # added to a norm before dividing by it, as PyTorch does
 _SIZES = {"SLOTS": SLOTS, "ENTRIES": 3 * SLOTS, "THREADS": THREADS, "CHUNK": CHUNK}
 
 
+@listed
 def power_sum(ctx: Any, *arguments: Any) -> None:
     """After the arrays: a float64 result, and the power. Infinity gives the largest magnitude."""
     *arrays, result, power = arguments
     if not ctx.on_cuda:
-        with np.errstate(all="ignore"):
-            parts = np.array([_host_power_sum(array, power) for array in arrays], float64)
-            result[...] = parts.max() if power == math.inf else parts.sum()
+        cpu.power_sum(arrays, result, power)
         return
     kind = 2 if power == 2 else 0 if power == math.inf else -1
     launches = list(_tables(arrays))
@@ -37,26 +36,16 @@ def power_sum(ctx: Any, *arguments: Any) -> None:
     join(ctx, (1, 1), (THREADS, 1), partials, result, count)
 
 
+@listed
 def scale(ctx: Any, norm: Any, *arguments: Any) -> None:
     """After `norm`: the arrays that have it, and the limit to shrink it to."""
     *arrays, limit = arguments
-    if ctx.on_cuda:
-        for dtype, blocks, table in _tables(arrays):
-            kernel = load("clipping.cu", "scale", T=dtype, NORM=norm.dtype, POWER=2, **_SIZES)
-            kernel(ctx, (blocks, 1), (THREADS, 1), norm, limit, GUARD, *table)
+    if not ctx.on_cuda:
+        cpu.scale(arrays, norm, limit, GUARD)
         return
-    factor = limit / (float(norm) + GUARD)
-    if not factor >= 1:  # NaN spreads, so that it is not missed
-        with np.errstate(all="ignore"):
-            for array in arrays:
-                np.multiply(array, widened(array.dtype).type(factor), out=array, casting="unsafe")
-
-
-def _host_power_sum(array: Any, power: float) -> Any:
-    values = array.ravel("K").astype(widened(array.dtype), copy=False)
-    if power == math.inf:
-        return np.abs(values).max(initial=0)
-    return (np.square(values) if power == 2 else np.abs(values) ** power).sum()
+    for dtype, blocks, table in _tables(arrays):
+        kernel = load("clipping.cu", "scale", T=dtype, NORM=norm.dtype, POWER=2, **_SIZES)
+        kernel(ctx, (blocks, 1), (THREADS, 1), norm, limit, GUARD, *table)
 
 
 def _tables(arrays: Sequence[Any]) -> Iterator[tuple[Any, int, list[int]]]:

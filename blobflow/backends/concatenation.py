@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import elementwise
+from .cpu.dry_run import listed
 from .cuda.addresses import addresses_of
 from .cuda.kernel import ceil_div, is_aligned, load
 
@@ -28,9 +29,11 @@ def concatenate(ctx: Any, *arguments: Any) -> None:
         start += size
 
 
-def surround(ctx: Any, x: Any, out: Any, value: float, inside: tuple[slice, ...]) -> None:
+@listed
+def surround(ctx: Any, x: Any, out: Any, value: float, starts: tuple[int, ...]) -> None:
     elementwise.copy(ctx, value, out)
     if x.size:
+        inside = (slice(at, at + size) for at, size in zip(starts, x.shape, strict=True))
         elementwise.copy(ctx, x, out[(*inside, ...)])
 
 

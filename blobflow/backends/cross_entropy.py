@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from .cpu import softmax as cpu
+from .cpu.dry_run import listed
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 
 WARPS, MOST_BLOCKS = 8, 1024
@@ -16,6 +17,7 @@ WIDE_CLASSES = 8192
 LONG_ROW_BYTES = 128 << 10
 
 
+@listed
 def run(
     ctx: Any,
     logits: Any,

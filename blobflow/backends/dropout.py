@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from . import elementwise, libraries, philox
+from .cpu.dry_run import listed
 from .cuda.kernel import ceil_div, is_aligned, load
 
 THREADS, PER_THREAD = 256, 8  # as in dropout.cu
 
 
+@listed
 def draw(ctx: Any, kept: Any, p: float) -> None:
     """Fills a contiguous array of booleans."""
     if ctx.on_cuda:

@@ -22,10 +22,10 @@ def words(key: tuple[int, int], size: int, first_block: int = 0) -> NDArray[np.u
     return result
 
 
-def at_least(key: tuple[int, int], least: int, out: NDArray[np.bool_]) -> None:
+def at_least(key: tuple[int, int] | native.Place, least: int, out: NDArray[np.bool_]) -> None:
     """`words >= least`, into a contiguous array."""
-    start = np.array([*key, 0], np.uint64)
-    native.run("random_mask", chunks_for(out.size), start, out, out.size, least)
+    halves = key if isinstance(key, native.Place) else np.array(key, np.uint64)
+    native.run("random_mask", chunks_for(out.size), halves, out, out.size, least)
 
 
 def long_words(key: tuple[int, int], size: int) -> NDArray[np.uint64]:

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import ir
 from ..devices.arguments import Shape
-from ..devices.kernel_faults import Fault, error_for
 from ..ir.dtypes import FLOATS, int64, widened
 from . import elementwise
+from .cpu import rows as cpu
+from .cpu.dry_run import listed
 from .cuda.kernel import ceil_div, is_aligned, load, vector_width
 from .cuda.reduction import power_of_two
 from .effort import Effort, costs
@@ -22,12 +24,7 @@ from .fused import plain
 
 THREADS = 256
 SORT_TILE = 2048
-_COMBINERS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
+KINDS = ("sum", "prod", "max", "min")
 
 
 class _Locating(NamedTuple):
@@ -42,29 +39,24 @@ class _Locating(NamedTuple):
 
 _PLACE = "FAULT(BAD_INDEX, a, c) : b < 0 ? -1 : b + (a < 0 ? a + c : a) * d"
 _LOCATE: list[Any] = [_Locating(f"a < {lowest} || a >= c ? {_PLACE}") for lowest in ("0", "-c")]
+_CHECKED_PLACE = elementwise.Formula(lambda a, b, c, d: b + ir.where(a < 0, a + c, a) * d)
 
 
+@listed
 def locate(ctx: Any, index: Any, base: Any, out: Any, size: int, step: int, wraps: bool) -> None:
     """`out = base + index * step`, for an index below `size` that may count from the end."""
-    lowest = -size if wraps else 0
     if ctx.on_cuda:
         plain.run(ctx, _LOCATE[wraps], (index, base, size, step, out), int64)
-        return
-    check_range(index, lowest, size)
-    index = index.astype(int64, copy=False)
-    out[...] = base + np.where(index < 0, index + size, index) * step
+    else:
+        cpu.check_range(index, -size if wraps else 0, size)
+        _CHECKED_PLACE(ctx, index, base, size, step, out, int64)
 
 
-def check_range(index: Any, lowest: int, size: int) -> None:
-    for extreme in (int(index.min()), int(index.max())) if index.size else ():
-        if not lowest <= extreme < size:
-            raise error_for(Fault.BAD_INDEX, extreme, size)
-
-
+@listed
 @costs(lambda n, table, places, out: Effort(min(n, places.nbytes + 2 * out.nbytes)))
 def take(ctx: Any, table: Any, places: Any, out: Any) -> None:
     if not ctx.on_cuda:
-        np.take(table, places, 1, out, "clip")  # the default mode goes through a buffer
+        cpu.take(table, places, out)
         return
     width, (_, length, inner) = _width(table, out), table.shape
     kernel = load("rows.cu", "take", T=table.dtype, WIDTH=width, FLOATING=table.dtype in FLOATS)
@@ -72,11 +64,12 @@ def take(ctx: Any, table: Any, places: Any, out: Any) -> None:
     kernel(ctx, *_one_each(size), table, places, out, size, places.size, length, inner // width)
 
 
+@listed
 @costs(lambda n, rows, places, table: Effort(min(n, places.nbytes + 2 * rows.nbytes)))
 def put(ctx: Any, rows: Any, places: Any, table: Any) -> None:
     """Of several rows for one place, the last stays."""
     if not ctx.on_cuda:
-        table[:, places] = rows
+        cpu.put(rows, places, table)
     elif rows.size:
         keys = _sorted_keys(ctx, places, -1)
         kernel = load("rows.cu", "put", T=table.dtype)
@@ -84,6 +77,7 @@ def put(ctx: Any, rows: Any, places: Any, table: Any) -> None:
         kernel(ctx, *_one_each(size), rows, keys, table, size, places.size, *table.shape[1:])
 
 
+@listed
 def combine(
     ctx: Any,
     rows: Any,
@@ -100,10 +94,7 @@ def combine(
     whose places have those three sizes, and differ unless they are in one column.
     """
     if not ctx.on_cuda:
-        combined = np.empty_like(table) if adds else table
-        _combine_on_host(rows, places, combined, skipped, kind)
-        if adds:
-            table += combined
+        cpu.combine(rows, places, table, skipped, KINDS.index(kind), adds)
         return
     (outer, length, inner), count = table.shape, places.size
     if not table.size:
@@ -121,7 +112,7 @@ def combine(
         elementwise.copy(ctx, 0, table)
     inner //= (width := _width(table, rows))
     if size := outer * min(count, length) * inner:
-        settings = {"KIND": list(_COMBINERS).index(kind), "BY_KEYS": by_keys, "ADDS": adds}
+        settings = {"KIND": KINDS.index(kind), "BY_KEYS": by_keys, "ADDS": adds}
         kernel = load("rows.cu", "combine", T=table.dtype, WIDTH=width, **settings)
         starts = None if by_keys else _starts(ctx, keys, count, length)
         grid = (ceil_div(size, across), 1)
@@ -145,19 +136,6 @@ def _add_columns(
     kernel(ctx, *_one_each(columns), terms, places, sums, columns, depth, inner, table.size)
     if sums is not table:
         elementwise.copy(ctx, sums, table)
-
-
-def _combine_on_host(rows: Any, places: Any, table: Any, skipped: int, kind: str) -> None:
-    table[...] = 0
-    if not rows.size:
-        return
-    order = np.argsort(places, kind="stable")
-    targets, starts = np.unique(places[order], return_index=True)
-    with np.errstate(all="ignore"):
-        terms = rows[:, order].astype(widened(rows.dtype), copy=False)
-        table[:, targets] = _COMBINERS[kind].reduceat(terms, starts, axis=1)
-    if skipped >= 0:
-        table[:, skipped] = 0
 
 
 def _sorted_keys(ctx: Any, places: Any, skipped: int) -> Any:

@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import float64, int64, widened
+from .cpu import native
+from .cpu.calling import chunks_for
+from .cpu.dry_run import listed
 from .cuda.kernel import arithmetic_type, ceil_div, load
 from .cuda.reduction import power_of_two
+from .elementwise import Formula
 
 THREADS = 256
+_RAMP = Formula(lambda position, start, step: start + position * step)
 
 
+@listed
 def ramp(ctx: Any, out: Any, start: float, step: float) -> None:
     """`out[i] = start + i * step`, in the arithmetic of `start`."""
     computed = float64 if isinstance(start, float) else int64
@@ -20,8 +26,9 @@ def ramp(ctx: Any, out: Any, start: float, step: float) -> None:
         kernel = load("sequences.cu", "ramp", T=out.dtype, A=computed, OUT=out.dtype)
         kernel(ctx, (ceil_div(out.size, THREADS), 1), (THREADS, 1), out, out.size, start, step)
     else:
-        with np.errstate(all="ignore"):
-            np.copyto(out, start + np.arange(out.size, dtype=computed) * step, "unsafe")
+        positions = native.empty(out.shape, int64, out)
+        native.run("count_up", chunks_for(out.size), positions, out.size)
+        _RAMP(ctx, positions, start, step, out, computed)
 
 
 def running_sum(ctx: Any, x: Any, out: Any, backwards: bool) -> None:

@@ -53,6 +53,7 @@ cdef class Queue:
 cdef class Body:
     cdef NativeRun run
     cdef bint is_brief, is_foreign
+    cdef unsigned long long rng_key[2]
 
     cdef object error(self, long long outcome)
 

@@ -17,6 +17,7 @@ from ..tensors.launch import launch
 from ..tensors.tensor import Tensor
 
 _ROOT = Pointwise("gradient norm", lambda a, b: a**b)
+_SQUARE_ROOT = Pointwise("gradient norm", ir.sqrt)
 _LARGER = Pointwise("gradient maximum", ir.maximum)
 
 
@@ -55,7 +56,10 @@ def clip_grad_norm_(
         total = each.amax() if power == math.inf else each.sum()
     is_wide = any(grad.dtype == float64 for grads in groups.values() for grad in grads)
     norm = raw.new(home, (), float64 if is_wide else float32)
-    _ROOT.into(norm, total, 1.0 if power == math.inf else 1 / power)
+    if power == 2:
+        _SQUARE_ROOT.into(norm, total)
+    else:
+        _ROOT.into(norm, total, 1.0 if power == math.inf else 1 / power)
     for device, grads in groups.items():
         launch("clip gradients", clipping.scale, (norm.to(device),), (), max_norm, updates=grads)
     return norm

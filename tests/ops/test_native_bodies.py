@@ -23,6 +23,19 @@ def images(x, count=1):
     return x.reshape(count, 2, 2, -1)
 
 
+def places(x, size):
+    return (x.abs() * 1000).long() % size
+
+
+def heads(x):
+    return x.reshape(2, len(x) // 2, 2, -1).transpose(1, 2)
+
+
+def with_rows(x, index, rows):
+    x[index] = rows
+    return x
+
+
 CALLS = {
     "sum of two": lambda x, y: x + y,
     "a number": lambda x, y: x * 0.3 - 1,
@@ -38,6 +51,16 @@ CALLS = {
     "layer norm": lambda x, y: ops.layer_norm(x, x.shape[1:], y[0], y[1]),
     "product": lambda x, y: x @ y.T,
     "linear": lambda x, y: ops.linear(x, y, y[:, 0]),
+    "products of heads": lambda x, y: heads(x) @ heads(y).mT,
+    "lookup": lambda x, y: x[places(y[:, :5], len(x)).int() - 2],
+    "gather": lambda x, y: x.gather(1, places(y, x.shape[1])),
+    "put": lambda x, y: with_rows(x.clone(), places(y[:, 0], len(x)), y),
+    "index_add": lambda x, y: x.bfloat16().index_add(0, places(y[:, 0], 3), y.bfloat16()).float(),
+    "scatter of integers": lambda x, y: (
+        places(x, 9).int().scatter_reduce(1, places(y, 5), -places(y, 7).int(), "amin")
+    ),
+    "cross-entropy": lambda x, y: ops.cross_entropy(x, places(y[:, 0], 5), ignore_index=2),
+    "pad": lambda x, y: ops.pad(x, (1, 2, 0, 3), value=2.0),
     "softmax": lambda x, y: x.softmax(1) + y.log_softmax(0),
     "convolution": lambda x, y: ops.conv2d(images(x), images(y[:3, :4], 3), y[0, :3], 2, 1),
     "an infinite weight": lambda x, y: ops.conv2d(images(x), images(y[:3, :4], 3) / 0, padding=1),
@@ -80,23 +103,43 @@ class Branches(layers.Module):
         return ops.adaptive_avg_pool2d(x, 1).flatten(1).log_softmax(1)
 
 
+class Words(layers.Module):
+    def __init__(self):
+        self.table, self.head = layers.Embedding(40, 16), layers.Linear(16, 40)
+        self.block = layers.TransformerEncoderLayer(16, 2, 32, dropout=0.3, batch_first=True)
+
+    def forward(self, tokens):
+        hidden = self.block(self.table(tokens), bf.ones(12, 12, device=tokens.device).triu(1) > 0)
+        return self.head(hidden).flatten(0, 1)
+
+
+def pictures(device, dtype):
+    return bf.randn(4, 3, 16, 16, device=device).to(dtype), bf.randint(8, (4,), device=device)
+
+
+def sentences(device, dtype):
+    return bf.randint(40, (3, 12), device=device), bf.randint(40, (36,), device=device)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("rule", ["SGD", "AdamW"])
-def test_a_step_of_an_image_model_needs_no_python(rule, dtype, make_device):
+@pytest.mark.parametrize(("kind", "batch"), [(Branches, pictures), (Words, sentences)])
+def test_a_training_step_needs_no_python(kind, batch, rule, dtype, make_device):
     def trained(device, wrap):
         bf.manual_seed(0)
-        model = Branches().to(device, dtype)
+        model = kind().to(device, dtype)
         settings = {"momentum": 0.9, "dampening": 0.5} if rule == "SGD" else {}
         optimizer = getattr(train, rule)(model.parameters(), lr=0.1, **settings)
 
         @wrap
-        def step(x):
+        def step(x, labels):
             optimizer.zero_grad()
-            model(x)[:, 0].mean().backward()
+            ops.cross_entropy(model(x), labels).backward()
+            train.clip_grad_norm_(model.parameters(), 0.5)
             optimizer.step()
 
         for optimizer.lr in (0.1, 0.2, 0.1, 0.3, 0.05):
-            step(bf.randn(4, 3, 16, 16, device=device).to(dtype))
+            step(*batch(device, dtype))
         return step, [x.numpy().tobytes() for x in model.state_dict().values()]
 
     step, found = trained(make_device("cpu"), bf.capture)
@@ -104,6 +147,40 @@ def test_a_step_of_an_image_model_needs_no_python(rule, dtype, make_device):
     calls = [x for x in step._cache.recordings[0].recording.units if isinstance(x.fn, Call)]
     slow = [x.name for x in calls if not body_of(x.fn.kernel, x.fn.regions, x.fn.settings, True)]
     assert len(calls) > 20 and slow == []
+
+
+def test_pending_replays_each_keep_their_own_random_key(make_device):
+    def masks(device, wrap):
+        x, total = bf.ones(500, device=device), bf.zeros(500, device=device)
+        step = wrap(lambda: total.mul_(2).add_(ops.dropout(x * total.sign().exp(), 0.5) != 0))
+        for _ in range(3):
+            for _ in range(3):
+                step()
+            with held(total.blob):
+                for _ in range(3):
+                    step()
+        return total.tolist()
+
+    wanted = masks(make_device("cpu", seed=3, check=True), lambda fn: fn)
+    assert masks(make_device("cpu", seed=3), bf.capture) == wanted and len(set(wanted)) > 400
+
+
+@pytest.mark.parametrize("wrap", [bf.capture, lambda fn: fn], ids=["captured", "plain"])
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x, index: x[index], "index {} is out of range for a dimension of size 3"),
+        (ops.cross_entropy, "label {} is out of range for 5 classes"),
+    ],
+)
+def test_a_body_names_the_value_that_is_out_of_range(call, message, wrap, make_device):
+    device, call = make_device("cpu"), wrap(call)
+    x = bf.ones(3, 5, device=device)
+    for wrong in (5, -(2**40), 77):
+        for _ in range(3):
+            assert call(x, bf.tensor([0, 2, 1], device)).numpy().all()
+        with pytest.raises(bf.TaskError, match=message.format(wrong)):
+            call(x, bf.tensor([0, wrong, 1], device)).numpy()
 
 
 def test_a_tiny_op_needs_no_worker_but_keeps_its_place(make_device):

@@ -130,7 +130,7 @@ def _windows(x: Shape, w: Shape, y: Shape, spec: ConvSpec) -> tuple[_Canvas, Any
 def _plan_forward(x: Shape, w: Shape, y: Shape, spec: ConvSpec) -> tuple[_Canvas, Contraction]:
     canvas, pixels, taps = _windows(x, w, y, spec)
     filters, filter_size = w[0] // spec.groups, _steps(w)[0]
-    groups = (spec.groups, w[3], filters * filter_size, filters)
+    groups = [(spec.groups, w[3], filters * filter_size, filters)]
     return canvas, contraction.plan(pixels, [(filters, filter_size, 1)], taps, groups)
 
 
@@ -142,10 +142,10 @@ def _plan_filter_gradient(
     count, filter_size = w[0] // spec.groups, _steps(w)[0]
     filters = [(count, 1, filter_size)]
     if w[3] < FEW_CHANNELS:
-        groups = (spec.groups, w[3], count, count * filter_size)
+        groups = [(spec.groups, w[3], count, count * filter_size)]
         return canvas, contraction.plan(taps, filters, pixels, groups, divisible=True)
     pixels = [(size, in_y, in_x) for size, in_x, in_y in pixels]
-    groups = (spec.groups, count, w[3], count * filter_size)
+    groups = [(spec.groups, count, w[3], count * filter_size)]
     return canvas, contraction.plan(filters, taps, pixels, groups, divisible=True)
 
 
@@ -184,7 +184,7 @@ def _plan_data_gradient(
         tuple(max((p.outputs[0] + p.inputs - 1 for p in phases), default=0) for phases in reached),
     )
     in_y, in_w, in_x, filters = _steps(canvas.shape), _steps(w), _steps(x), w[0] // spec.groups
-    groups = (spec.groups, filters, filters * in_w[0], w[3])
+    groups = [(spec.groups, filters, filters * in_w[0], w[3])]
     plans = []
     for phases in product(*axes):
         pixels, taps, starts = [(x[0], in_y[0], in_x[0])], [], [0, 0, 0]

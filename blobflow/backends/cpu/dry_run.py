@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import NoReturn, TypeVar
+from types import EllipsisType, SimpleNamespace
+from typing import Literal, NoReturn, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -19,9 +19,7 @@ from ...devices.memory import Geometry, address_of
 from .native import HostLaunchList, Place
 
 Kernel = TypeVar("Kernel", bound=Callable[..., object])
-Key = int | slice | None
-
-_CONTEXT = SimpleNamespace(on_cuda=False, deterministic=True)
+Key = int | slice | EllipsisType | None
 
 
 def listed(kernel: Kernel) -> Kernel:
@@ -68,6 +66,11 @@ class StandIn(Place):
             self.__array__()
         return self._as(shape, None)
 
+    def ravel(self, order: Literal["K"]) -> StandIn:
+        by_step = sorted(zip(self.strides, self.shape, strict=True), reverse=True)
+        in_order = self._as(tuple(size for _, size in by_step), tuple(step for step, _ in by_step))
+        return in_order.reshape(self.size)
+
     def astype(self, dtype: DType, copy: bool = True) -> StandIn:
         if copy or dtype != self.dtype:
             self.__array__()
@@ -75,10 +78,10 @@ class StandIn(Place):
 
     def __getitem__(self, key: Key | tuple[Key, ...]) -> StandIn:
         keys = key if isinstance(key, tuple) else (key,)
-        if not all(each is None or isinstance(each, int | slice) for each in keys):
+        if not all(isinstance(each, Key) for each in keys):
             self.__array__()
         whole = as_strided(np.empty(0, self.dtype), self.shape, self.strides)  # it is never read
-        part = whole[*keys, ...]
+        part = whole[keys if ... in keys else (*keys, ...)]
         return self._as(part.shape, part.strides, address_of(part) - address_of(whole))
 
     def __len__(self) -> int:
@@ -102,8 +105,9 @@ def run_dry(
     given = list(arguments)
     for slot, (at, geometry) in enumerate(geometries.items()):
         given[at] = StandIn(launch_list, slot, geometry)
+    rng_key = StandIn(launch_list, len(geometries), ((2,), np.dtype(np.uint64), 0, None))
     try:
-        kernel(_CONTEXT, *given)
+        kernel(SimpleNamespace(on_cuda=False, deterministic=True, rng_key=rng_key), *given)
     except Exception:  # if the fault is the kernel's own, the real call will raise it again
         return None
     launch_list.finish()

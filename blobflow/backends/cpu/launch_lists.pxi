@@ -19,14 +19,15 @@ cdef class HostLaunchList:
         self.is_brief = _steps(self).is_brief()
 
     cdef Body bound_to(self, list storages):
-        """One for each slot, with its memory. The task keeps them."""
+        """One for each slot but the last, which is the `rng_key`'s. The task keeps them."""
         cdef _Launch launch = _Launch.__new__(_Launch)
         cdef Storage storage
         launch.launch_list, launch.steps = self, _steps(self)
         launch.run, launch.is_brief = _run_launch, self.is_brief
-        launch.operands.reserve(len(storages))
+        launch.operands.reserve(len(storages) + 1)
         for storage in storages:
             launch.operands.push_back(<char*><size_t>storage.block.address())
+        launch.operands.push_back(<char*>launch.rng_key)
         return launch
 
     cdef bint run_now(self, Queue queue, PyObject** storages, int reads, int count) except -1:
@@ -49,7 +50,8 @@ cdef struct _Addresses:
 
 
 cdef long long _run_addresses(void* given) noexcept nogil:
-    return (<_Addresses*>given).steps.run((<_Addresses*>given).operands, run_chunks)
+    cdef Report report
+    return (<_Addresses*>given).steps.run((<_Addresses*>given).operands, run_chunks, report)
 
 
 @cython.final
@@ -58,13 +60,15 @@ cdef class _Launch(Body):
     cdef HostLaunchList launch_list
     cdef LaunchList* steps
     cdef vector[char*] operands
+    cdef Report report
 
     cdef object error(self, long long outcome):
-        return _error_of(outcome)
+        return _error_of(outcome, self.report.value, self.report.bound)
 
 
 cdef long long _run_launch(void* launch) noexcept nogil:
-    return (<_Launch>launch).steps.run((<_Launch>launch).operands.data(), run_chunks)
+    cdef char** operands = (<_Launch>launch).operands.data()
+    return (<_Launch>launch).steps.run(operands, run_chunks, (<_Launch>launch).report)
 
 
 cdef class Place:

@@ -27,6 +27,9 @@ cdef extern from "loops/dispatch.hpp" nogil:
     struct Chunk:
         int64_t index, count
 
+    struct Report:
+        int64_t fault, value, bound
+
     struct Range:
         int64_t start, stop
 
@@ -85,7 +88,7 @@ cdef extern from "loops/dispatch.hpp" nogil:
         Word words[MOST_ARGUMENTS]
         int slots[MOST_ARGUMENTS]
 
-    void run_kernels(KernelCall* calls, int64_t count, RunChunks run_chunks)
+    Report run_kernels(KernelCall* calls, int64_t count, RunChunks run_chunks)
 
     cppclass ProgramCall:
         const Code* code
@@ -105,7 +108,7 @@ cdef extern from "loops/dispatch.hpp" nogil:
         int64_t begin_branch(Range flags) except +
         void end_branch(int64_t branch)
         bint is_brief()
-        int64_t run(char** operands, RunChunks run_chunks)
+        int64_t run(char** operands, RunChunks run_chunks, Report& report)
 
 cdef enum:
     LEAST_WITHOUT_GIL = 1024  # points of a program: fewer take less time than passing it on
@@ -156,6 +159,7 @@ def run(*call):
 def run_together(calls):
     """Several calls as for `run`, whose chunks may run in any order."""
     cdef Py_ssize_t index, total = 0
+    cdef Report report
     cdef vector[KernelCall] prepared = vector[KernelCall](len(calls))
     cdef HostLaunchList noting = _list_of([argument for call in calls for argument in call])
     for index in range(len(calls)):
@@ -167,7 +171,9 @@ def run_together(calls):
         _steps(noting).add_kernels(prepared.data(), prepared.size())
         return
     with nogil:
-        run_kernels(prepared.data(), prepared.size(), run_chunks)
+        report = run_kernels(prepared.data(), prepared.size(), run_chunks)
+    if report.fault:
+        raise error_for(report.fault, report.value, report.bound)
 
 
 cdef int _prepare(KernelCall* prepared, tuple call, HostLaunchList noting) except -1:
@@ -264,10 +270,10 @@ cdef class Program:
             raise _error_of(outcome)
 
 
-cdef object _error_of(int64_t outcome):
+cdef object _error_of(int64_t outcome, int64_t value=0, int64_t bound=0):
     if outcome == NO_MEMORY:
         return MemoryError("there is no memory for a kernel's scratch")
-    return error_for(outcome)
+    return error_for(outcome, value, bound)
 
 
 cdef int _open(argument, const Port* port, Array* array) except -1:

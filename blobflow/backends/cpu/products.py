@@ -1,7 +1,7 @@
-"""Matrix products. Those of a layer's size are contractions, and the rest go to NumPy's BLAS.
+"""Matrix products: contractions, or NumPy's BLAS for thin ones, integers and other processors.
 
 BLAS packs both operands again for each block that it is given, and needs the GIL between blocks
-and another pass for a bias. That is a tenth of the time of a small layer, and little of a large.
+and another pass for a bias.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .calling import MOST_CHUNKS
 
 # On other processors BLAS may have matrix units, which our kernels cannot match.
 CONTRACTIONS_PAY = "avx2" in native.INSTRUCTION_SETS
-THINNEST_CONTRACTION, LARGEST_CONTRACTION = 8, 1 << 30  # rows and columns; multiplications
+THINNEST_CONTRACTION = 8  # rows and columns
 
 LEAST_WORK = 8 << 20  # multiplications in a chunk of BLAS
 SHORTEST_SIDE = 128  # of a block
@@ -42,30 +42,31 @@ def gemm(
     """`out = alpha * a @ b + beta * out + bias`, and then perhaps a ReLU."""
     computed = widened(a.dtype)
     a, b = a.astype(computed, copy=False), b.astype(computed, copy=False)
-    work = out.size * a.shape[-1]
-    if alpha == 1 and not beta and out.dtype == computed and _suits_contraction(out, work):
-        divisible = bias is None and not relu and out.flags.c_contiguous
+    plan = None
+    if CONTRACTIONS_PAY and out.dtype == computed and computed in FLOATS and beta in (0, 1):
+        divisible = bias is None and not (relu or beta) and out.flags.c_contiguous
         strides = (a.strides, b.strides, out.strides)
-        plan = _plan(len(a), b.shape[1], len(b), out.itemsize, strides, divisible)
-        plan.run(a, b, out, bias, relu)
-    elif work < 2 * LEAST_WORK:
+        plan = _plan(out.shape, a.shape[-1], out.itemsize, strides, divisible)
+    if plan is not None and (bias is None or out.ndim == 2):
+        plan.run(a, b, out, bias, relu, alpha, bool(beta))
+    elif out.size * a.shape[-1] < 2 * LEAST_WORK:
         _multiply(a, b, out, alpha, beta, bias, relu)
     else:
         _multiply_blocks(a, b, out, alpha, beta, bias, relu)
 
 
-def _suits_contraction(out: Any, work: int) -> bool:
-    is_matrix = out.ndim == 2 and min(out.shape) >= THINNEST_CONTRACTION
-    return CONTRACTIONS_PAY and is_matrix and out.dtype in FLOATS and work < LARGEST_CONTRACTION
-
-
 @lru_cache(maxsize=1024)
 def _plan(
-    height: int, width: int, depth: int, itemsize: int, strides: tuple[Shape, ...], divisible: bool
-) -> contraction.Contraction:
-    a, b, out = ([stride // itemsize for stride in pair] for pair in strides)
-    axes = ([(height, a[0], out[0])], [(width, b[1], out[1])], [(depth, a[1], b[0])])
-    return contraction.plan(*axes, divisible=divisible)
+    shape: Shape, depth: int, itemsize: int, strides: tuple[Shape, ...], divisible: bool
+) -> contraction.Contraction | None:
+    *batch, height, width = shape
+    a, b, out = ([stride // itemsize for stride in own] for own in strides)
+    groups = list(zip(batch, a, b, out, strict=False))
+    is_scattered = len(contraction.merged(groups)) > contraction.MOST_DIMENSIONS
+    if is_scattered or min(height, width) < THINNEST_CONTRACTION:
+        return None
+    axes = ([(height, a[-2], out[-2])], [(width, b[-1], out[-1])], [(depth, a[-1], b[-2])])
+    return contraction.plan(*axes, groups, divisible=divisible)
 
 
 def _multiply_blocks(

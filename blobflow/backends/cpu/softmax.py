@@ -9,8 +9,9 @@ import numpy as np
 
 from ... import ir
 from ...devices.arguments import DType
-from ...devices.kernel_faults import Fault, error_for
-from ...ir.dtypes import boolean, int32, widened
+from ...devices.kernel_faults import Fault
+from ...ir.dtypes import int32, widened
+from . import native
 from .assembler import Summing
 from .dataflow import Dataflow, Level
 
@@ -39,27 +40,15 @@ def cross_entropy(
     start: int,
 ) -> None:
     rows, classes = logits.shape
-    divisor = np.array(
-        np.count_nonzero(labels != ignored) if reduction == "mean" else 1, loss.dtype
-    )
-    labels = labels[start : start + rows]
-    counted = labels != ignored
-    labels = np.where(counted, labels, 0)
-    wrong = labels[(labels < 0) | (labels >= classes)]
-    if len(wrong):
-        raise error_for(Fault.BAD_LABEL, wrong[0], classes)
-    chosen = (np.arange(rows), labels)
-    shifted = logits[chosen].astype(loss.dtype)  # before the slope may take their place
-    largest, totals = np.empty((2, rows), loss.dtype)
-    kernel = _normalising(logits.dtype, loss.dtype, None if slope is None else slope.dtype)
-    arrays = logits, largest[:, None], totals[:, None], counted[:, None], divisor, slope
-    kernel(arrays, logits.shape, (1, 2))
-    with np.errstate(all="ignore"):
-        shifted -= largest
-        losses = np.where(counted, np.log(totals) - shifted, 0)
-        loss[...] = losses if reduction == "none" else losses.sum() / divisor
-        if slope is not None:
-            slope[chosen] = np.where(counted, (np.exp(shifted) / totals - 1) / divisor, 0)
+    chosen, divisor = native.empty((rows,), int32, loss), native.empty((), loss.dtype, loss)
+    losses = loss if reduction == "none" else native.empty((rows,), loss.dtype, loss)
+    given = (labels, len(labels), start, rows, classes, ignored, reduction == "mean")
+    native.run("read_labels", 1, *given, Fault.BAD_LABEL, chosen, losses, divisor)
+    kernel = _against_labels(logits.dtype, loss.dtype, None if slope is None else slope.dtype)
+    arrays = logits, chosen[:, None], np.arange(classes, dtype=int32), losses[:, None]
+    kernel((*arrays, divisor, slope), logits.shape, (1, 2))
+    if losses is not loss:
+        native.run("add_losses", 1, losses, rows, divisor, loss)
 
 
 @cache
@@ -100,20 +89,25 @@ def _backward(result: DType, given: DType, target: DType, is_log: bool) -> Summi
 
 
 @cache
-def _normalising(source: DType, computed: DType, slope: DType | None) -> Summing:
-    """Gives each row's largest logit and total, and the gradient of all classes but its label."""
+def _against_labels(source: DType, computed: DType, slope: DType | None) -> Summing:
+    """Gives each row's loss, and the gradient."""
     flow = Dataflow()
-    x = flow.convert(flow.load(0, source), computed)
+    x, label = flow.convert(flow.load(0, source), computed), flow.load(1, int32, Level.REDUCED)
+    counts = flow.apply(lambda label: label >= 0, label)
+    is_label = flow.apply(lambda column, label: column == label, flow.load(2, int32), label)
     largest = flow.reduce("max", x)
+    chosen = flow.reduce("sum", flow.apply(lambda x, hit: ir.where(hit, x, 0), x, is_label))
     powers = flow.apply(lambda x, largest: ir.exp(x - largest), x, largest)
     total = flow.reduce("sum", powers)
-    flow.store(1, computed, largest, Level.REDUCED)
-    flow.store(2, computed, total, Level.REDUCED)
+    loss = flow.apply(lambda a, b, c: ir.log(a) - (b - c), total, chosen, largest)
+    flow.store(3, computed, flow.apply(_if_counted, loss, counts), Level.REDUCED)
     if slope is not None:
-        counted = flow.convert(flow.load(3, boolean, Level.REDUCED), computed)
-        share = flow.apply(lambda a, b: 1 / (a * b), total, flow.load(4, computed, Level.UNIFORM))
-        chances = flow.apply(
-            lambda a, b, counted: ir.where(counted, a * b, 0), powers, share, counted
-        )
-        flow.store(5, slope, chances)
+        inverse = flow.apply(lambda total: 1 / total, total)
+        share = flow.apply(lambda divisor: 1 / divisor, flow.load(4, computed, Level.UNIFORM))
+        gradient = flow.apply(lambda a, b, c, d: (a * b - c) * d, powers, inverse, is_label, share)
+        flow.store(5, slope, flow.apply(_if_counted, gradient, counts))
     return Summing(flow)
+
+
+def _if_counted(value: ir.Scalar, counts: ir.Scalar) -> ir.Scalar:
+    return ir.where(counts, value, 0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends.rows import check_range
 from ...devices.arguments import Shape
+from ...devices.kernel_faults import Fault, error_for
 from ...ir import layout as layouts
 from ...ir.dtypes import boolean, int64
 from ...tensors import creation, movement, views
@@ -137,6 +137,12 @@ def _arrange(x: Tensor, parts: tuple[Any, ...]) -> tuple[Tensor, list[tuple[int,
     return view, arrays
 
 
+def _check_range(index: np.ndarray, size: int) -> None:
+    for extreme in (int(index.min()), int(index.max())) if index.size else ():
+        if not -size <= extreme < size:
+            raise error_for(Fault.BAD_INDEX, extreme, size)
+
+
 def _select(view: Tensor, arrays: list[tuple[int, Any]]) -> _Selection:
     indices: dict[int, Any] = {}
     for dim, array in arrays:
@@ -144,7 +150,7 @@ def _select(view: Tensor, arrays: list[tuple[int, Any]]) -> _Selection:
             indices.update(enumerate(np.nonzero(np.asarray(array)), dim))
             continue
         if isinstance(array, np.ndarray):
-            check_range(array, -view.shape[dim], view.shape[dim])
+            _check_range(array, view.shape[dim])
         indices[dim] = array
     picked = layouts.broadcast("indexing", *(index.shape for index in indices.values()))
     others = [dim for dim in range(len(view.shape)) if dim not in indices]

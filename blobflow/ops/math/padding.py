@@ -61,7 +61,7 @@ def _surround(x: Tensor, pairs: list[tuple[int, int]], value: float) -> Tensor:
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
     inside = tuple(slice(at, at + size) for size, (at, _) in zip(x.shape, pairs, strict=True))
     result = raw.new(x.device, shape, x.dtype, x._layout.order)
-    launch("pad", kernels.surround, (x,), (result,), value, inside)
+    launch("pad", kernels.surround, (x,), (result,), value, tuple(at for at, _ in pairs))
     return autograd.attach(result, "pad", (x,), lambda grad, _: (grad[inside],))
 
 

@@ -49,6 +49,7 @@ cdef class Batch:
                 _task(task).prefetch_parts(_task(task).edge_room)
                 if self.have_keys[at]:
                     task.rng_key = deal_keys(at, (<Task>self.models[at]).rng_key)
+                    _give_key(task)
                 records.push_back(_task(task))
             for at in range(first, stop):
                 Py_INCREF(tasks[at])
@@ -97,7 +98,11 @@ cdef Task _copy_of(Task model, int parents):
     task.origin, task.parts = model.origin, model.parts
     task._accesses, task._owners, task.linked = model._accesses, model._owners, model.linked
     task.recorded = _task(task).is_reused = True
-    task.race_hook, task.body = None, model.body
-    _task(task).body = _task(model).body
+    task.race_hook = None
+    if model.rng_key is None:
+        task.body = model.body
+        _task(task).body = _task(model).body
+    elif model.body is not None:
+        _give_body(task)  # of its own, as several rounds may be pending with their keys
     _describe(task, parents)
     return task

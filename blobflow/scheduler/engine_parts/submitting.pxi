@@ -20,6 +20,7 @@ cpdef int enqueue(Task task) except -1:
     """Submit a task, for its queue's threads to take. Workers run a native body without Python."""
     if isinstance(task.fn, NativeFunction):
         _give_body(task)
+        _give_key(task)
     if _submit(task, core.Start.BY_QUEUE) and task.queue is _immediate:
         _run_immediate()
     return 0
@@ -86,6 +87,12 @@ cdef int _give_body(Task task) except -1:
         if task.body is not None:
             record.run, record.argument = task.body.run, <void*>task.body
             record.is_brief, record.is_foreign = task.body.is_brief, task.body.is_foreign
+    return 0
+
+
+cdef inline int _give_key(Task task) except -1:
+    if task.body is not None and task.rng_key is not None:
+        task.body.rng_key[0], task.body.rng_key[1] = task.rng_key
     return 0
 
 

@@ -32,7 +32,8 @@ struct Axis {
 struct Contraction {
   Axis rows, columns, depth;      // of a and out; of b and out; of a and b
   Index starts[3];                // in a, b and out
-  Index groups, group_steps[3];   // independent products
+  // Independent products: how many, those of a chunk, their dimensions, and their steps in each.
+  Index groups, group_block, group_sizes[3], group_steps[3][3];
   Index part_step;                // in out, between the sums over the blocks of the depth
 };
 
@@ -42,27 +43,25 @@ INLINE Index repeat_last(Index* offsets, Index count, Index multiple) {
   return count;
 }
 
-// `bias` has one value for each column of each group.
+// What becomes of the sums: out (+)= scale * sums + bias, and then perhaps a ReLU.
 template <class T>
-void contract(Chunk chunk, const T* a, const T* b, const T* bias, T* out, Index relu,
-              const Contraction* plan) {
-  Index rest = chunk.index;
-  auto next_digit = [&](Index base) INLINED { return std::exchange(rest, rest / base) % base; };
-  Range columns = plan->columns.range(next_digit(plan->columns.blocks()));
-  Range rows = plan->rows.range(next_digit(plan->rows.blocks()));
-  Index group = next_digit(plan->groups), part = rest;
-  Range depth = plan->depth.range(part);
-  a += plan->starts[0] + group * plan->group_steps[0];
-  b += plan->starts[1] + group * plan->group_steps[1];
-  out += plan->starts[2] + group * plan->group_steps[2] + part * plan->part_step;
+struct Ending {
+  const T* bias;
+  T scale;
+  bool adds, relu;
+};
 
+template <class T>
+void contract_block(const T* a, const T* b, T* out, Range rows, Range columns, Range depth,
+                    Ending<T> ending, const Contraction* plan) {
+  const auto [bias, scale, adds, relu] = ending;
   Index a_rows[STRIP], out_rows[STRIP], b_columns[MOST_COLUMNS], out_columns[MOST_COLUMNS];
   Index a_depth[SLAB], b_depth[SLAB], packed_depth[SLAB];
   Index width = columns.stop - columns.start;
   plan->columns.locate(columns.start, width, b_columns, out_columns);
   Index padded = repeat_last(b_columns, width, width <= LANES<T> ? RUN_OF_PANEL<T> : PANEL<T>);
   T biases[MOST_COLUMNS] = {};
-  if (bias) std::copy_n(bias + group * plan->columns.length + columns.start, width, biases);
+  if (bias) std::copy_n(bias + columns.start, width, biases);
   T *panels = static_cast<T*>(thread_scratch()), *tiles = panels + MOST_COLUMNS * SLAB;
   // Where every step along the depth is another cache line, `a` is packed too.
   bool pack_a = std::abs(plan->depth.steps[0][2]) * sizeof(T) >= 64;
@@ -89,9 +88,33 @@ void contract(Chunk chunk, const T* a, const T* b, const T* bias, T* out, Index 
       for (Index c = 0; c < width; c += PANEL<T>) {
         Index filled = std::min<Index>(PANEL<T>, width - c);
         Target<T> to = {out, out_columns + c, filled, bias && last ? biases + c : nullptr,
-                        are_adjacent(out_columns + c, filled), slab > 0, relu && last};
+                        are_adjacent(out_columns + c, filled), adds || slab > 0, relu && last,
+                        scale};
         multiply(strip, panels + c * length, to);
       }
     }
+  }
+}
+
+// `bias` has one value for each column of each group.
+template <class T>
+void contract(Chunk chunk, const T* a, const T* b, const T* bias, T* out, Index relu, double scale,
+              Index adds, const Contraction* plan) {
+  Index rest = chunk.index;
+  auto next_digit = [&](Index base) INLINED { return std::exchange(rest, rest / base) % base; };
+  const Range columns = plan->columns.range(next_digit(plan->columns.blocks()));
+  const Range rows = plan->rows.range(next_digit(plan->rows.blocks()));
+  const Index block = plan->group_block;
+  const Index first = block * next_digit((plan->groups + block - 1) / block), part = rest;
+  for (Index group = first; group < std::min(first + block, plan->groups); group++) {
+    Index at[3] = {plan->starts[0], plan->starts[1], plan->starts[2] + part * plan->part_step};
+    rest = group;
+    for (int dim = 3; dim--;) {
+      const Index digit = next_digit(plan->group_sizes[dim]);
+      UNROLLED(array, 3) at[array] += digit * plan->group_steps[array][dim];
+    }
+    const T* own_bias = bias ? bias + group * plan->columns.length : nullptr;
+    contract_block(a + at[0], b + at[1], out + at[2], rows, columns, plan->depth.range(part),
+                   {own_bias, T(scale), bool(adds), bool(relu)}, plan);
   }
 }

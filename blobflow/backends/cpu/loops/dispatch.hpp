@@ -25,8 +25,14 @@ struct Range {
 // As in calling.py.
 constexpr Index GAP_BETWEEN_SUMS = 32;
 
+// Bad input that a kernel has found: the arguments of `error_for` in devices/kernel_faults.py.
+struct Report {
+  Index fault = 0, value = 0, bound = 0;
+};
+
 struct Chunk {
   Index index, count;
+  Report* report;  // only a kernel of one chunk may write it
   Range share_of(Index total) const { return {total * index / count, total * (index + 1) / count}; }
 
   // This chunk's row in an array from `partial_sums`.

@@ -15,6 +15,8 @@
 #include "windows.hpp"
 #include "unpadded.hpp"
 #include "philox.hpp"
+#include "rows.hpp"
+#include "labels.hpp"
 
 constexpr Kernel KERNELS[] = {
     KERNEL(sum_rows),       KERNEL(centred_squares), KERNEL(normalize),
@@ -27,6 +29,10 @@ constexpr Kernel KERNELS[] = {
     KERNEL(random_words),   KERNEL(random_mask),
     KERNEL(attention),      KERNEL(attention_backward),
     KERNEL(winograd),       KERNEL(winograd_weights), KERNEL(winograd_filter_gradient),
+    KERNEL(check_range),    KERNEL(take_rows),       KERNEL(put_rows),
+    KERNEL(group_places),   KERNEL(combine_rows),    KERNEL(read_labels),
+    KERNEL(add_losses),     KERNEL(count_up),
+    {"combine_integers", Adapter<combine_rows<Index>>::signature, ENTRY(combine_rows<Index>), {}},
     {},
 };
 

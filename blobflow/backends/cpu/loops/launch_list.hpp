@@ -16,13 +16,19 @@ struct KernelCall {
   int slots[MOST_ARGUMENTS];
 };
 
-inline void run_kernels(KernelCall* calls, Index count, RunChunks run_chunks) {
-  auto run_chunk = [](void* first, long long index) {
-    const KernelCall* call = static_cast<KernelCall*>(first);
+inline Report run_kernels(KernelCall* calls, Index count, RunChunks run_chunks) {
+  struct Shared {
+    const KernelCall* calls;
+    Report report;
+  } shared = {calls, {}};
+  auto run_chunk = [](void* given, long long index) {
+    auto& [first, report] = *static_cast<Shared*>(given);
+    const KernelCall* call = first;
     while (index >= call->stop) call++;
-    call->entry({index - call->start, call->stop - call->start}, call->words);
+    call->entry({index - call->start, call->stop - call->start, &report}, call->words);
   };
-  if (count) run_chunks(run_chunk, calls, calls[count - 1].stop);
+  if (count) run_chunks(run_chunk, &shared, calls[count - 1].stop);
+  return shared.report;
 }
 
 struct Free {
@@ -106,7 +112,8 @@ class LaunchList {
     return steps[0].program.points() * steps[0].program.code->instructions <= 4096;
   }
 
-  Index run(char* const* operands, RunChunks run_chunks) const {
+  // A kernel's fault comes with its `report`.
+  Index run(char* const* operands, RunChunks run_chunks, Report& report) const {
     Memory scratch = scratch_bytes ? allocate(scratch_bytes) : nullptr;
     if (scratch_bytes && !scratch) return NO_MEMORY;
     auto fill = [&](void* offset, int slot) {
@@ -127,7 +134,8 @@ class LaunchList {
           for (int at = 0; at < MOST_ARGUMENTS; at++)
             if (call.slots[at] != ABSOLUTE)
               call.words[at].pointer = fill(call.words[at].pointer, call.slots[at]);
-        run_kernels(calls.data(), calls.size(), run_chunks);
+        const Report found = run_kernels(calls.data(), calls.size(), run_chunks);
+        if (found.fault) return (report = found).fault;
         continue;
       }
       Few<Array, 8> arrays;

@@ -39,6 +39,7 @@ void random_words(Chunk chunk, const PhiloxStart* start, std::uint32_t* out, Ind
 }
 
 template <class>
-void random_mask(Chunk chunk, const PhiloxStart* start, bool* out, Index size, Index least) {
-  for_words(chunk, *start, size, [=](Index i, Index word) INLINED { out[i] = word >= least; });
+void random_mask(Chunk chunk, const std::uint64_t* key, bool* out, Index size, Index least) {
+  const PhiloxStart start = {key[0], key[1], 0};
+  for_words(chunk, start, size, [=](Index i, Index word) INLINED { out[i] = word >= least; });
 }

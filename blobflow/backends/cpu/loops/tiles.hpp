@@ -8,6 +8,7 @@ struct Target {
   Index width;
   const T* bias;  // for a whole panel
   bool adjacent, add, relu;
+  T scale = 1;
 
   // For a tile of (height, PANEL) that is not whole, or whose columns lie apart.
   NOT_INLINE void store_edge(const T* tile, const Index* rows, Index height) const {
@@ -56,6 +57,7 @@ INLINE void multiply_tile(const Strip<T>& strip, Index top, const T* panel, cons
       UNROLLED(v, VECTORS) sums[r][v] += factors[v] * value;
     }
   }
+  if (to.scale != 1) UNROLLED(r, ROWS) UNROLLED(v, VECTORS) sums[r][v] *= to.scale;
   if (to.bias) UNROLLED(r, ROWS) UNROLLED(v, VECTORS) sums[r][v] += L::load(to.bias + v * L::width);
   if (to.adjacent && to.width == VECTORS * L::width && height == ROWS) {
     bool add = to.add, relu = to.relu;
