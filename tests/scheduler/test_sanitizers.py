@@ -120,6 +120,18 @@ def test_a_planted_fault_is_reported(fault, tmp_path):
     assert done.returncode and any(each in done.stderr for each in words.split("|")), done.stderr
 
 
+def test_workers_that_the_throttle_holds_back(tmp_path):
+    # On few cores it never sets a limit, so this one allows a single worker at any pace.
+    core = shutil.copytree(CORE, tmp_path / "core")
+    rule = "others >= limit && clock() - lap_start < (starts + GRACE) * SLOWEST_PACE"
+    replace_once(core / "throttle.hpp", rule, "others >= 1")
+    done = run_core(tmp_path, "thread", core, 60_000)
+    assert (done.stderr, done.stdout) == ("", "60000 tasks ran in order\n")
+
+    replace_once(core / "worker.hpp", "(NAP));\n    locked.lock();", "(NAP));")
+    assert run_core(tmp_path, "thread", core, 5_000_000).returncode, "no worker took a nap"
+
+
 def runtime(name):
     found = subprocess.run(["cc", f"-print-file-name={name}"], capture_output=True, text=True)
     return found.stdout.strip()
