@@ -129,7 +129,8 @@ def test_workers_that_the_throttle_holds_back(tmp_path):
     assert (done.stderr, done.stdout) == ("", "60000 tasks ran in order\n")
 
     replace_once(core / "worker.hpp", "(NAP));\n    locked.lock();", "(NAP));")
-    assert run_core(tmp_path, "thread", core, 5_000_000).returncode, "no worker took a nap"
+    done = run_core(tmp_path, "thread", core, 5_000_000)  # only a worker that naps meets the fault
+    assert done.returncode and "ThreadSanitizer" in done.stderr, done.stderr
 
 
 def runtime(name):
