@@ -30,6 +30,8 @@ cdef extern from *:
         }
         holder.store(own, std::memory_order_relaxed);
         depth = 1;
+        /* An object that is stored under the lock, once and for good, is read without it. */
+        std::atomic_thread_fence(std::memory_order_release);
         if (COLLECTS_ANYWHERE) was_collecting = PyGC_Disable();
     }
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -61,6 +61,7 @@ class Watch:
         self.temporary = temporary  # in a replay's arena
         self.era = 0
         self.checksums = new_tree(whole_box(storage.geometry[0]))  # none where a writer runs
+        self._reporting = threading.RLock()  # readers run together, and each sees a change
 
     def checksums_in(self, box: Box | None) -> list[Checksum]:
         found: list[Checksum] = []
@@ -94,12 +95,18 @@ class Watch:
 
     def report(self, checksum: Checksum, finishing: User | None = None) -> Failure | None:
         """Mark the Blob and log a failure. Returns it if it is the fault of `finishing`."""
-        if not self.holds(checksum):
-            return None
-        for other in self.checksums_in(checksum.box):  # one change is one failure
-            self.checksums.remove(other)
+        with self._reporting:
+            if not self.holds(checksum):
+                return None
+            failure = self._mark(checksum, finishing)
+            # One change is one failure. A reader that no longer finds these finds the mark.
+            for other in self.checksums_in(checksum.box):
+                self.checksums.remove(other)
+        return failure
+
+    def _mark(self, checksum: Checksum, finishing: User | None) -> Failure | None:
         storage, box = self.storage, checksum.box
-        keepers = list(dict.fromkeys(kept.user for kept in list(_kept) if kept.watch is self))
+        keepers = list(dict.fromkeys(kept.user for kept in _kept.copy() if kept.watch is self))
         suspects = list(_running) if keepers else []
         culprit = " or ".join(map(str, suspects)) or "a task that did not declare it"
         means = "an array kept from " + (" or ".join(map(str, keepers)) or "an earlier task")
@@ -175,14 +182,14 @@ class Use:
             if mode == READ:
                 value = _checksum(self.storage, box, self.written) if self.written else value
                 changed = changed if value == self.found[box] else box
-        for kept in list(_kept):
+        for kept in _kept.copy():
             if kept.watch.storage.block is self.storage.block:
                 kept.watch = watch
         return changed
 
 
 _watches: dict[Storage, Watch] = {}
-_kept: deque[_Kept] = deque(maxlen=FOLLOWED_ARRAYS)
+_kept: list[_Kept] = []  # not a deque, which no thread may copy while another changes it
 _running: dict[User, None] = {}
 _credit = 0
 
@@ -200,11 +207,12 @@ def note_kept(user: User, arrays: list[tuple[Storage, Callable[[], object]]]) ->
     for storage, alive in arrays:
         if (watch := _watches.get(storage)) is not None:
             _kept.append(_Kept(alive, user, watch))
+            del _kept[:-FOLLOWED_ARRAYS]
 
 
 def verify_kept(finishing: User | None = None) -> Failure | None:
     """Verify the Blobs under kept arrays. Returns a failure that is the fault of `finishing`."""
-    followed = list(_kept)
+    followed = _kept.copy()
     dropped = [kept for kept in followed if kept.alive() is None]
     failures = [watch.verify(finishing) for watch in dict.fromkeys(k.watch for k in followed)]
     for kept in dropped:
