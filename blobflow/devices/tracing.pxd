@@ -16,6 +16,8 @@ cdef class OpenTrace:
     cdef readonly Py_ssize_t room, dropped
     cdef readonly object span
 
+    cdef bint admits(self, Py_ssize_t count) noexcept
+
 
 cpdef int begin(Task task) except -1
 cpdef object effort_of(fn)

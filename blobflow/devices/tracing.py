@@ -9,6 +9,7 @@ import cython
 
 from ..scheduler import engine
 from ..scheduler.bookkeeping import lock, unlock
+from ..scheduler.constants import Count
 from ..scheduler.engine import Task
 from ..scheduler.task_note import TaskNote
 from ..scheduler.threads import this_thread
@@ -67,6 +68,16 @@ class OpenTrace:
         self.dropped: int = 0
         self.span: Any = span
 
+    def admits(self, count: Count) -> bool:
+        lock()
+        has_room: bool = self.room >= count and not self.dropped
+        if has_room:
+            self.room -= count
+        else:
+            self.dropped += count
+        unlock()
+        return has_room
+
 
 open_traces: list[OpenTrace] = []
 
@@ -76,9 +87,8 @@ def begin(task: Task) -> int:
     trace: OpenTrace
     note: TaskNote | None = None
     count = 1 if task.graph is None else task.graph.op_count
-    for trace in open_traces:
-        if trace.room < count or trace.dropped:
-            trace.dropped += count
+    for trace in open_traces.copy():  # another thread may close one
+        if not trace.admits(count):
             continue
         if note is None:
             note = TaskNote.__new__(TaskNote)
@@ -93,7 +103,6 @@ def begin(task: Task) -> int:
                 note.after = tuple([earlier.id for earlier in task.after])
             task.note = note
         note.span = note.span or trace.span
-        trace.room -= count
         trace.notes.append(note)
     return 0
 
