@@ -13,11 +13,12 @@ cdef class _Guard:
 
 
 cdef class Mirror(Blob):
-    cdef object _layout, _fetch, _store, _source, _source_layout, _base, _kept
+    cdef object _layout, _fetch, _store, _source, _source_layout, _base, _kept, _catching_up
     cdef bint _is_stale, _is_busy
     cdef _Guard _guard
 
     cpdef catch_up(self)
+    cdef _catch_up(self, Blob source)
     cdef _keep_source(self)
     cdef _transfer(self, Blob source, bint to_source)
     cdef bint _is_older_than_step(self) except -1

@@ -11,6 +11,7 @@ neither is written, a mirror costs what a plain copy does, and does not keep its
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -50,6 +51,7 @@ class Mirror(Blob):
         self._base = weakref.ref(base)
         self._kept: object = None
         self._is_stale = self._is_busy = False
+        self._catching_up = threading.RLock()  # no other reader may get ahead of the copy
         self._guard = _Guard(self)
         self._transfer(source, to_source=False)
         # A source may be all that joins this mirror to another one, or to a source of its own.
@@ -63,8 +65,12 @@ class Mirror(Blob):
 
     def catch_up(self) -> None:
         """Before each use."""
-        if self._is_busy or (source := self._source()) is None or this_thread().task is not None:
-            return
+        if (source := self._source()) is not None and this_thread().task is None:
+            with self._catching_up:
+                if not self._is_busy:
+                    self._catch_up(source)
+
+    def _catch_up(self, source: Blob) -> None:
         self._is_busy = True
         try:
             if isinstance(source, Mirror):
