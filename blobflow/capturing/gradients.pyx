@@ -1,13 +1,15 @@
 # cython: boundscheck=False, wraparound=False
 """The `.grad`s that a step finds and leaves. A recording reuses their memory unless it is held."""
 
+cimport cython
 from cpython.list cimport PyList_GET_ITEM
 from cpython.object cimport PyObject
 
-from ..tensors.base cimport TensorState, stamp_of
+from ..tensors.base cimport TensorState, grad_of, offer_grad, set_grad, stamp_of
 
 from array import array
 
+from ..tensors.gradients import give
 from ..tensors.mirrors import is_mirrored
 
 cdef extern from "Python.h":
@@ -43,9 +45,22 @@ cdef inline bint _is_held(PyObject* grad, Py_ssize_t owners) noexcept:
 
 def is_held_elsewhere(TensorState leaf not None):
     """Of a gradient that only its leaf owns."""
-    if leaf._grad is None:
-        return False
-    return _is_held(<PyObject*>leaf._grad, 1)
+    with cython.critical_section(leaf):
+        if leaf._grad is None:
+            return False
+        return _is_held(<PyObject*>leaf._grad, 1)
+
+
+cpdef int leave(reference, grad, set found_empty) except -1:
+    """Make `grad` the `.grad` of a leaf. `found_empty` is as in `Proof`."""
+    cdef TensorState leaf = <TensorState>target_of(reference)
+    if leaf is None or grad_of(leaf) is grad:
+        return 0
+    if id(reference) not in found_empty:
+        set_grad(leaf, grad)
+    elif not offer_grad(leaf, grad):
+        give(leaf, grad)
+    return 0
 
 
 cdef class OwnGradients:
@@ -69,18 +84,15 @@ cdef class OwnGradients:
             leaf = <TensorState>target_of(self.leaves[index])
             grad = PyList_GET_ITEM(self.grads, index)
             if leaf is not None:
-                owners = 1 + (<PyObject*>leaf._grad == grad)
+                owners = 1 + (grad_of(leaf) is <object>grad)
                 if _is_held(grad, owners) or (<TensorState>grad)._stamp != self.stamps[index]:
                     found.append(leaf)
         return found
 
-    def deliver(self):
+    def deliver(self, set found_empty):
         cdef Py_ssize_t index
-        cdef TensorState leaf
         for index in range(len(self.grads)):
-            leaf = <TensorState>target_of(self.leaves[index])
-            if leaf is not None and leaf._grad is not self.grads[index]:
-                leaf._grad = self.grads[index]
+            leave(self.leaves[index], self.grads[index], found_empty)
 
 
 def first_other_gradient(list leaves, list stamps):
@@ -89,7 +101,7 @@ def first_other_gradient(list leaves, list stamps):
     cdef TensorState leaf
     for index in range(len(leaves)):
         leaf = <TensorState>target_of(leaves[index])
-        if leaf is None or stamp_of(leaf._grad) != <long long>stamps[index]:
+        if leaf is None or stamp_of(grad_of(leaf)) != <long long>stamps[index]:
             return index
     return -1
 
@@ -99,4 +111,4 @@ def clear(list leaves):
     for reference in leaves:
         leaf = <TensorState>target_of(reference)
         if leaf is not None:
-            leaf._grad = None
+            set_grad(leaf, None)

@@ -13,6 +13,7 @@ cdef class State:
 
 cdef class Proof:
     cdef list requirements, subjects, effects, read_leaves, read_stamps, pinned
+    cdef set found_empty
     cdef public list states, makers, cleared, given, new_blobs, targets, with_history
     cdef public Py_ssize_t result, hits
     cdef public object history, summary
@@ -22,7 +23,7 @@ cdef class Proof:
     cpdef object obstacle(self, Arguments arguments)
     cpdef object replay(self, Arguments arguments, submit=*)
     cpdef object start(self, Arguments arguments)
-    cpdef object finish(self, list blobs, Arguments arguments, start)
+    cpdef object finish(self, list blobs, Arguments arguments, start, set found_empty)
 
 
 cdef object _place(leaf)

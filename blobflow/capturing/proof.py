@@ -10,7 +10,7 @@ from ..devices.blob import Blob
 from ..devices.device import Device
 from . import gradients
 from .arguments import Arguments, memory_of
-from .replay.binding import Binding
+from .replay.binding import Binding, Ids
 from .state.guards import Guards
 from .state.snapshot import Snapshot, content_of
 
@@ -45,6 +45,8 @@ class Proof:
         uses = [use for use in assumptions.gradients.values() if use.leaf() is not None]
         self.read_leaves: list[Any] = [use.leaf for use in uses if use.found is not None]
         self.read_stamps = [use.found for use in uses if use.found is not None]
+        # The ids of the references to leaves that had none. Another thread may give one meanwhile.
+        self.found_empty = {id(use.leaf) for use in uses if use.found == 0}
         self.pinned: list[tuple[int, Any]] = []
         self.makers: list[Any] = []  # of the result and of the gradients that are copied out
         self.result = 0
@@ -110,12 +112,12 @@ class Proof:
             targets.append(blob.lease)
         start = None if self.history is None else self.start(arguments)
         assert self.binding is not None
-        self.binding.run(arguments.leaves, targets, submit)
+        self.binding.run(arguments.leaves, targets, self.found_empty, submit)
         for effect in self.effects:
             effect()
         if self.cleared:
             gradients.clear(self.cleared)
-        return self.finish(blobs, arguments, start)
+        return self.finish(blobs, arguments, start, self.found_empty)
 
     def start(self, arguments: Arguments) -> Any:
         """What a backward through the results needs to know of the moment before the tasks."""
@@ -123,13 +125,12 @@ class Proof:
             return None
         return self.history.random_state(), self.history.versions(arguments)
 
-    def finish(self, blobs: list[Any], arguments: Arguments, start: Any) -> Any:
+    def finish(self, blobs: list[Any], arguments: Arguments, start: Any, found_empty: Ids) -> Any:
         made: list[Any] = []
         for maker in self.makers:
             made.append(maker(made, blobs, arguments))
         for reference, place in self.given:
-            if (leaf := reference()) is not None:
-                leaf._grad = made[place]
+            gradients.leave(reference, made[place], found_empty)
         if start is not None:
             results = [made[place] for place in self.with_history]
             self.history.attach(results, arguments, self.states, *start)

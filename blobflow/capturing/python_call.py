@@ -78,7 +78,7 @@ class PythonCall:
             call.passed = call.real
             del self._call  # whose recorder refers to this
         if candidate is not None:
-            return candidate.proof.finish(candidate.blobs, call.real, start)
+            return candidate.proof.finish(candidate.blobs, call.real, start, set())
         self._learn_of_views(call.real, written)
         result, self._result = stand_ins.without_copies(self._result), None
         self._setup.keeps_views |= stand_ins.dissolve()

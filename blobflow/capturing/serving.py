@@ -55,7 +55,7 @@ def serve(
         proved.proof.pin(call.real, [call.movable[s] for s in built.found if s in call.movable])
     targets = [recorder.leases[storage] for storage in outputs]
     with recorder.replaced():
-        binding.run(call.passed.leaves, targets)
+        binding.run(call.passed.leaves, targets, set())
     return outcome
 
 

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from ..scheduler.origins import locate, user_origin
 from ..scheduler.threads import this_thread
 
+SHARING = "shares its Tensors with another thread"
+
 
 class Requirement(NamedTuple):
     holds: Callable[[], bool]
@@ -68,7 +70,13 @@ class Assumptions:
         reference = weakref.ref(leaf)
         if id(reference) not in self.gradients:
             self.gradients[id(reference)] = GradientUse(reference, None if writing else stamp)
-        self.gradients[id(reference)].written |= writing
+        use = self.gradients[id(reference)]
+        if stamp and use.found == 0 and not use.written:
+            self.forbid(SHARING)
+        use.written |= writing
+
+    def uses_gradient(self, leaf: object) -> bool:
+        return id(weakref.ref(leaf)) in self.gradients
 
     def at_the_end(self, action: Callable[[], object]) -> None:
         self._at_the_end.append(action)

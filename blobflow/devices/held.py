@@ -6,13 +6,13 @@ reads it. So a thread that meets one of their Blobs has them submitted first.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from ..scheduler.engine import Resource, Task
 from ..scheduler.errors import UsageError
 from ..scheduler.threads import ThreadState, this_thread
-from .assumptions import Assumptions
+from .assumptions import SHARING, Assumptions
 
 
 class Holder(Protocol):
@@ -32,12 +32,22 @@ holders: list[Holder] = []
 
 def release_for(accesses: Mapping[Resource, int] | None) -> None:
     """With None, whatever they use."""
+    _release(lambda recorder: accesses is None or recorder.conflicts(accesses))
+
+
+def release_for_gradient(leaf: object) -> None:
+    """A step's `.grad` is not final until its tasks are submitted: a recording may have its own."""
+    if this_thread().task is None:
+        _release(lambda recorder: recorder.assumptions.uses_gradient(leaf))
+
+
+def _release(is_met: Callable[[Holder], bool]) -> None:
     thread, recorders = this_thread(), holders.copy()
     # Held tasks met the other holders when they were recorded. To wait for one now could deadlock.
     if not any(recorder.submitter is thread for recorder in recorders):
         for recorder in recorders:
-            if recorder.thread is not thread and (accesses is None or recorder.conflicts(accesses)):
-                recorder.assumptions.forbid("shares its Tensors with another thread")
+            if recorder.thread is not thread and is_met(recorder):
+                recorder.assumptions.forbid(SHARING)
                 recorder.release()
 
 

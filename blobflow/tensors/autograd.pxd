@@ -3,7 +3,7 @@ cimport cython
 from ..scheduler.bookkeeping cimport next_serial
 from ..devices.storage cimport Storage
 from ..scheduler.threads cimport ThreadState, this_thread, user_origin
-from .base cimport TensorState, check_fits, blob_of, is_mirror, node_of
+from .base cimport TensorState, check_fits, blob_of, is_mirror, node_of, offer_grad
 from ..ir.layout cimport Layout
 
 

@@ -21,7 +21,7 @@ from ..scheduler.origins import locate, user_origin
 from ..scheduler.passes import InBackward
 from ..scheduler.threads import ThreadState, this_thread
 from . import gradients, hooks, raw
-from .base import TensorState, ViewOf, blob_of, check_fits, is_mirror, node_of
+from .base import TensorState, ViewOf, blob_of, check_fits, is_mirror, node_of, offer_grad
 from .hooks import Leaves as Leaves
 from .modes import tracking
 from .tensor import Tensor
@@ -196,7 +196,7 @@ def undelivered(
     try:
         for x, own in inner.values():
             if x.grad is None:
-                x.grad = hooks.copy_of(own)
+                gradients.give(x, hooks.copy_of(own))
             else:
                 gradients.accumulate(x.grad, own)
     finally:
@@ -413,5 +413,6 @@ def _deliver(leaves: Leaves, taken: set[Any]) -> int:
         elif grad._layout.nominal is not leaf._layout.nominal:
             grad = raw.view(grad, leaf._layout.compact())
         taken.add(storage)
-        leaf.grad = grad
+        if not offer_grad(leaf, grad):
+            gradients.give(leaf, grad)
     return 0

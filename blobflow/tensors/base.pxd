@@ -24,6 +24,10 @@ cpdef bint is_mirror(Blob blob) noexcept
 cpdef Blob blob_of(TensorState x)
 cpdef Region region_of(TensorState x)
 cpdef object node_of(TensorState x)
+cpdef object grad_of(TensorState x)
+cpdef void set_grad(TensorState x, grad) noexcept
+cpdef bint offer_grad(TensorState x, grad) except -1
+cdef object _use_grad(TensorState x, bint writing)
 cpdef check_fits(TensorState leaf, TensorState grad, str what)
 
 cpdef long long stamp_of(TensorState x) noexcept

@@ -6,9 +6,12 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import cython
+
 from ..devices.arguments import DType, Shape
 from ..devices.blob import Blob
 from ..devices.device import Device
+from ..devices.held import holders, release_for_gradient
 from ..devices.storage import Region, new_region
 from ..ir.layout import Layout
 from ..scheduler.bookkeeping import lock, next_serial, unlock
@@ -46,7 +49,7 @@ class TensorState:
     _layout: Layout
     _trainable: bool  # a leaf that collects a gradient
     _view: ViewOf | None
-    _grad: Tensor | None
+    _grad: Tensor | None  # threads may share a leaf, so compiled code uses `grad_of` and `set_grad`
     _bfloat16: Any  # a weight's bfloat16 copy
     _stamp: int  # see `stamp_of`
     _binding: int  # 0 over its first memory, and another number over each later one
@@ -68,13 +71,12 @@ class TensorState:
 
     @_node.setter
     def _node(self, node: Node | None) -> None:
-        self._own_node = node
+        with cython.critical_section(self):  # each reader of a view may renew its history
+            self._own_node = node
 
     @property
     def grad(self) -> Tensor | None:
-        if (recorder := this_thread().recorder) is not None:
-            recorder.assumptions.use_gradient(self, stamp_of(self._grad), writing=False)
-        return self._grad
+        return _use_grad(self, False)
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
@@ -85,9 +87,8 @@ class TensorState:
                     f"a {grad.dtype} tensor of shape {grad.shape} cannot be the gradient of a "
                     f"{self.dtype} one of shape {self.shape}"
                 )
-        if (recorder := this_thread().recorder) is not None:
-            recorder.assumptions.use_gradient(self, stamp_of(self._grad), writing=True)
-        self._grad = grad
+        _use_grad(self, True)
+        set_grad(self, grad)
 
     def _start(self, blob: Blob, layout: Layout) -> None:
         self._point_at(blob, layout)
@@ -137,7 +138,42 @@ def region_of(x: TensorState) -> Region:
 
 
 def node_of(x: TensorState) -> Node | None:
-    return x._own_node
+    with cython.critical_section(x):
+        node = x._own_node
+    return node
+
+
+def grad_of(x: TensorState) -> Tensor | None:
+    with cython.critical_section(x):
+        grad = x._grad
+    return grad
+
+
+def set_grad(x: TensorState, grad: Tensor | None) -> None:
+    with cython.critical_section(x):
+        x._grad = grad
+
+
+def offer_grad(x: TensorState, grad: Tensor) -> bool:
+    """For a caller that has found no `.grad`. False if another thread has given one since."""
+    with cython.critical_section(x):
+        if x._grad is not None:
+            return False
+        x._grad = grad
+    if (recorder := this_thread().recorder) is not None:
+        recorder.assumptions.use_gradient(x, 0, writing=True)
+    return True
+
+
+def _use_grad(x: TensorState, writing: bool) -> Tensor | None:
+    """The present `.grad`, after telling the captured steps whose Python runs."""
+    grad = grad_of(x)  # first: a step that comes to it later sees that it is held
+    if holders:
+        release_for_gradient(x)
+    grad = grad_of(x)  # one that has just ended may have replaced it
+    if (recorder := this_thread().recorder) is not None:
+        recorder.assumptions.use_gradient(x, stamp_of(grad), writing)
+    return grad
 
 
 def stamp_of(x: TensorState | None) -> int:

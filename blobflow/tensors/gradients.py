@@ -6,7 +6,7 @@ from ..backends.elementwise import Formula
 from ..devices.device import Device
 from ..ir.layout import Layout, packed
 from . import raw, reducing
-from .base import blank
+from .base import blank, offer_grad
 from .launch import launch
 from .tensor import Tensor
 
@@ -54,3 +54,11 @@ def accumulate(target: Tensor, term: Tensor) -> None:
     if term._blob._overlaps(target._blob):
         term = raw.copy_into(raw.new_like(term), term)
     launch("add", _SUM, (target, term), (target,), target.dtype)
+
+
+def give(leaf: Tensor, grad: Tensor) -> None:
+    """To a leaf that had no `.grad`. If another thread has been quicker, the two add up."""
+    while not offer_grad(leaf, grad):
+        if (existing := leaf.grad) is not None:
+            accumulate(existing, grad)
+            break

@@ -13,7 +13,7 @@ cdef class Binding:
     cdef Replayer replayer
 
     cpdef bint suits(self, list leaves) except -1
-    cpdef run(self, list leaves, list targets, submit=*)
+    cpdef run(self, list leaves, list targets, set found_empty, submit=*)
 
 
 cdef tuple _start_of(leaf)

@@ -11,6 +11,8 @@ from .. import views
 from ..arguments import Leaves, memory_of
 from .ports import Leases, LiveTasks, Replayer
 
+Ids = set[int]
+
 
 class Binding:
     """Each source is the position of a leaf among the arguments, or a Blob that the step finds."""
@@ -43,12 +45,13 @@ class Binding:
                 return False
         return True
 
-    def run(self, leaves: Leaves, targets: Leases, submit: Any = None) -> None:
+    def run(self, leaves: Leaves, targets: Leases, found_empty: Ids, submit: Any = None) -> None:
+        """`found_empty` is as in `Proof`."""
         sources = []
         for source in self.sources:
             sources.append(_start_of(leaves[source]) if type(source) is int else (source, 0))
         self.replayer.run(sources, targets, self.live, submit)
-        self.gradients.deliver()
+        self.gradients.deliver(found_empty)
         for index, port in self.changed:
             leaf = leaves[index]
             if isinstance(leaf, Blob):
