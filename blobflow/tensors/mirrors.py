@@ -11,8 +11,8 @@ neither is written, a mirror costs what a plain copy does, and does not keep its
 
 from __future__ import annotations
 
-import threading
 import weakref
+from _thread import RLock  # that of `threading` is Python, which a step would take for the user's
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -51,7 +51,7 @@ class Mirror(Blob):
         self._base = weakref.ref(base)
         self._kept: object = None
         self._is_stale = self._is_busy = False
-        self._catching_up = threading.RLock()  # no other reader may get ahead of the copy
+        self._catching_up = RLock()  # no other reader may get ahead of the copy
         self._guard = _Guard(self)
         self._transfer(source, to_source=False)
         # A source may be all that joins this mirror to another one, or to a source of its own.
