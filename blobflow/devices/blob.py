@@ -75,11 +75,11 @@ class Blob:
 
     @property
     def name(self) -> str | None:
-        return self.storage.name
+        return self.storage.get_name()
 
     @name.setter
     def name(self, name: str | None) -> None:
-        self.storage.name = name
+        self.storage.set_name(name)
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the tasks that write this Blob. Raises `TaskError` if it is marked."""

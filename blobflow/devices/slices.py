@@ -78,7 +78,7 @@ class BlobSlice(Region):
         target = resolve(device)
         target._check_may_submit()
         device = target if self.blob.managed else self.device
-        packed = device.blob(self.shape, self.dtype, self.storage.name)
+        packed = device.blob(self.shape, self.dtype, self.storage.get_name())
         _copy(device, self, packed[...])
         return packed if target is device else packed.to(target)
 

@@ -31,6 +31,8 @@ cdef class Storage(Resource):
     cdef public object note, directory
     cdef public list before_write
 
+    cpdef object get_name(self)
+    cpdef void set_name(self, name) noexcept
     cpdef bint is_blank(self) noexcept
     cdef int ensure_host_block(self, bint zeroed) except -1
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import cython
 import numpy as np
 
 from ..scheduler.bookkeeping import lock, next_serial, unlock
@@ -11,7 +12,7 @@ from ..scheduler.boxes import Box, covering
 from ..scheduler.engine import Queue, Resource, Task
 from ..scheduler.ownership import disown
 from ..scheduler.race_hook import observers
-from .arguments import Shape
+from .arguments import Name, Shape
 from .memory import Block, Geometry, Pool, host_array, new_block
 
 HOST = "host"  # the address space that all CPU devices share
@@ -42,9 +43,19 @@ class Storage(Resource):
     orphaned: bool  # its Blob is gone
     before_write: list[Any] | None  # see write_watchers.py
 
+    def get_name(self) -> Name:
+        """The program may rename a Blob while a worker asks."""
+        with cython.critical_section(self):
+            name = self.name
+        return name
+
+    def set_name(self, name: Name) -> None:
+        with cython.critical_section(self):
+            self.name = name
+
     def label(self, box: Box | None = None) -> str:
         shape, dtype = self.geometry[:2]
-        name = "" if self.name is None else f" {self.name!r}"
+        name = "" if (given := self.get_name()) is None else f" {given!r}"
         part = "" if box is None or box.is_whole else f"{box} of "
         return f"{part}Blob{name} ({dtype}{list(shape)} on {self.queue.name})"
 

@@ -137,9 +137,9 @@ def notes_of(accesses: Accesses, now: Seconds) -> Notes:
                 storage.note = note
             unlock()
         note = storage.note
-        if note.name is not storage.name:
+        if note.name is not (name := storage.get_name()):
             with cython.critical_section(note):
-                note.name = storage.name
+                note.name = name
         if storage.block is not None and not note.seen_with_memory:
             note.seen_with_memory = now
         notes.append(note)

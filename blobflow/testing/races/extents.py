@@ -23,7 +23,8 @@ def part_of(storage: Storage, offset: Any, nbytes: Any, writes: Any) -> Extent:
     block: Block | None = storage.block
     assert block is not None
     start = block.address() + offset
-    return start, start + nbytes, writes, (storage.name, storage.geometry, storage.queue.name, None)
+    subject = storage.get_name(), storage.geometry, storage.queue.name, None
+    return start, start + nbytes, writes, subject
 
 
 def declared(accesses: Accesses, space: Any) -> Extents:
