@@ -78,7 +78,7 @@ cdef class Task:
     cdef public list after
     cdef public TaskNote note
     cdef readonly RaceHook race_hook
-    cdef public bint replayable, has_room
+    cdef public bint replayable, has_room, keeps_values
     cdef readonly bint recorded
     cdef object graph
     cdef Body body

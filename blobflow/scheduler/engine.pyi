@@ -96,6 +96,7 @@ class Task:
     _accesses: dict[Resource, int] | None
     _owners: list[Any] | None
     recorded: bool  # `accesses` and `owners` belong to a recording, and outlive the task
+    keeps_values: bool  # it is ordered as a writer, but leaves the `version`s as they are
     linked: dict[Resource, int] | None  # if not all accesses: `after` stands for the others
     after: list[Task] | None  # it follows these, whatever it declares
     rng_key: Any

@@ -252,3 +252,24 @@ def test_a_backward_pass_that_is_overtaken_loses_nothing(fresh, number):
     with Overtaken(number, second.backward) as overtaken:
         first.backward()
     assert overtaken.other.result() is None and leaf.grad.tolist() == [11] * 4
+
+
+def test_a_recording_changes_nothing_that_another_thread_has_saved(make_device):
+    device = make_device("sim")
+    x, weight = bf.from_blob(device.blob(4)), bf.ones(4, device=device, requires_grad=True)
+    loss, step = (x * weight).sum(), bf.capture(lambda: x + 1)
+    names = []
+
+    class Checking(ThreadSink):
+        def take(self, device, task):
+            names.append(task.name)
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(loss.backward, retain_graph=True).result(TIMEOUT)
+            return self.hand_on(device, task)
+
+    (sink := Checking()).attach()
+    try:
+        assert [step().tolist() for _ in range(4)] == [[1] * 4] * 4
+    finally:
+        sink.detach()
+    assert "allocate" in names

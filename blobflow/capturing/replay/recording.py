@@ -221,8 +221,10 @@ def _new_arena(device: Device, nbytes: int) -> Blob:
 
 
 def _materialize(lease: Lease) -> None:
-    lease.storage.version -= 1  # its content stays what it was
-    Op(lease.device, _nothing, "allocate", user_origin(), {lease.storage: WRITE}).submit([lease])
+    task = engine.new_task(_nothing, lease.device._queue, "allocate", 0)
+    task.accesses, task.owners = {lease.storage: WRITE}, [lease]
+    task.keeps_values, task.layer = True, ""
+    lease.device._submit(task)
 
 
 def _part_of(arena: Blob, allocation: Allocation) -> Block:

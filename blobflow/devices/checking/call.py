@@ -52,7 +52,7 @@ class CheckedCall:
         for storage, mode in accesses.items():
             if storage.space is space and storage.nbytes and not storage.divided:
                 temporary = storage.block is not None and id(storage.block.memory) in arenas
-                self.uses.append(checksums.Use(storage, mode, temporary))
+                self.uses.append(checksums.Use(storage, mode, temporary, task.keeps_values))
 
     def __call__(self, outer: Context) -> Any:
         task: Task = outer.task

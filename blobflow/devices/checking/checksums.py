@@ -134,11 +134,11 @@ class _Kept:
 class Use:
     """One checked task's access to one Blob. Made in the order of submission."""
 
-    def __init__(self, storage: Storage, mode: int, temporary: bool) -> None:
+    def __init__(self, storage: Storage, mode: int, temporary: bool, keeps_values: bool) -> None:
         forget_dropped(storage.nbytes)
         watch = _watches.get(storage) or _watches.setdefault(storage, Watch(storage, temporary))
         watch.era += watch.version != storage.version
-        watch.version = storage.version + (mode != READ)
+        watch.version = storage.version + (mode != READ and not keeps_values)
         self.storage, self.mode, self.watch, self.era = storage, mode, watch, watch.era
         self.boxes = {box or watch.checksums.whole: own for box, own in boxes_of(mode)}
         self.written = [box for box, own in self.boxes.items() if own != READ]

@@ -76,7 +76,7 @@ cdef int _describe(Task task, Py_ssize_t parents) except -1:
         raise MemoryError(f"there is no memory for a task's {count} accesses")
     for at in range(task.few):
         writes = task.few_modes[at] != <int>READ
-        _add(task, <Resource>task.few_resources[at], None, writes, writes)
+        _add(task, <Resource>task.few_resources[at], None, writes, writes and not task.keeps_values)
     if task._accesses is not None:
         _add_all(task, True)
         if record.access_count < count:
@@ -90,9 +90,9 @@ cdef int _add_all(Task task, bint linked) except -1:
     for resource, mode in task._accesses.items():
         if linked != (task.linked is None or resource in task.linked):
             continue
-        counts_write = mode != READ
+        counts_write = mode != READ and not task.keeps_values
         if type(mode) is not Parts:
-            _add(task, resource, None, counts_write, counts_write)
+            _add(task, resource, None, mode != READ, counts_write)
             continue
         for box, own in mode.boxes.items():
             _add(task, resource, box, own != READ, counts_write)
