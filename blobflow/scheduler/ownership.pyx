@@ -4,6 +4,9 @@ There an object belongs to the thread that made it. If another drops the last re
 until its owner next runs Python, which an idle worker may never do.
 """
 
+import gc
+from time import monotonic, sleep
+
 cdef extern from "Python.h":
     """
     #ifdef Py_GIL_DISABLED
@@ -27,8 +30,22 @@ cdef extern from "Python.h":
     void merge_counts(item)
 
 FREE_THREADED = HAS_NO_GIL
+# A collection that takes longer may be in a finalizer that waits for this thread.
+PATIENCE_SECONDS = 5.0
 
 
 cpdef void disown(item) noexcept:
     """From now on any thread can free it. It is for whatever keeps a Blob's memory."""
     merge_counts(item)
+
+
+def collect_garbage():
+    """A whole collection. `gc.collect` gives 0 at once while another thread is in one."""
+    deadline = monotonic() + PATIENCE_SECONDS
+    while True:
+        cycle = []
+        cycle.append(cycle)
+        del cycle  # so that a real one finds something
+        if gc.collect() or monotonic() > deadline:
+            return
+        sleep(0.001)

@@ -1,9 +1,11 @@
 """Threads share devices, Blobs, a model and a step. Without a GIL they really do so at once."""
 
 import contextlib
+import gc
 import random
 import threading
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
@@ -17,6 +19,7 @@ from blobflow import layers, train
 from blobflow.devices.sinks import ThreadSink
 from blobflow.scheduler.box_tree import new_tree
 from blobflow.scheduler.boxes import Box, whole_box
+from blobflow.scheduler.ownership import collect_garbage
 
 ROUNDS = 150
 
@@ -273,3 +276,27 @@ def test_a_recording_changes_nothing_that_another_thread_has_saved(make_device):
     finally:
         sink.detach()
     assert "allocate" in names
+
+
+def test_a_collection_for_memory_waits_for_that_of_another_thread(request):
+    gc.disable()  # or this thread might run the finalizer
+    request.addfinalizer(gc.enable)
+    entered, released = threading.Event(), threading.Event()
+
+    class Cycle:
+        def __init__(self):
+            self.itself = self
+
+    class Slow(Cycle):
+        def __del__(self):
+            entered.set()
+            released.wait(TIMEOUT)
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(lambda: (bool(Slow()), collect_garbage()))
+        assert entered.wait(TIMEOUT)
+        garbage = weakref.ref(Cycle())
+        second = pool.submit(collect_garbage)
+        was_waiting = bool(wait([second], 0.2).not_done)
+        released.set()
+    assert was_waiting and garbage() is None

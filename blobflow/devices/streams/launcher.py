@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 from functools import partial
 from typing import Any
@@ -26,7 +25,7 @@ from ...scheduler.engine import (
     tidy,
 )
 from ...scheduler.failures import Failure
-from ...scheduler.ownership import FREE_THREADED
+from ...scheduler.ownership import FREE_THREADED, collect_garbage
 from ...scheduler.race_hook import observers
 from ...scheduler.threads import ThreadState, this_thread
 from ..blas_threads import blas_threads
@@ -271,7 +270,7 @@ class Launcher(Collector):
                 return holder
             in_vain += holder is None
             if holder is None and FREE_THREADED:
-                gc.collect()
+                collect_garbage()
 
     def _is_too_large(self, task: Task) -> bool:
         """Whether it could not fit on an empty device, and so has nothing to wait for."""
