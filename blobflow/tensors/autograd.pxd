@@ -20,6 +20,9 @@ cdef class Node:
     cdef long long bindings
     cdef public object backward, on_backward, hooks
 
+    cdef list still_saved(self)
+    cdef list saved_versions(self)
+    cdef int free(self) except -1
     cdef int check(self) except -1
 
 

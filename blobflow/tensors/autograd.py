@@ -11,6 +11,8 @@ import heapq
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cython
+
 from ..devices.storage import Storage
 from ..devices.tracing import open_traces
 from ..ir.dtypes import FLOATS
@@ -64,20 +66,37 @@ class Node:
     def __repr__(self) -> str:
         return f"<backward of {self.name}>"
 
-    def check(self) -> int:
-        storage: Storage
-        if self.saved is None:
+    def still_saved(self) -> list[Any]:
+        """Another walk, in a hook or on another thread, may free it at any moment."""
+        with cython.critical_section(self):
+            saved = self.saved
+        if saved is None:
             raise UsageError(
                 f"backward has already been through {self.name} ({locate(self.origin)}) and freed "
                 "what it saved. Pass retain_graph=True the first time, or detach() the old result."
             )
-        for storage, version in self.versions:
+        return saved
+
+    def saved_versions(self) -> list[Any]:
+        with cython.critical_section(self):
+            return self.versions
+
+    def free(self) -> int:
+        with cython.critical_section(self):
+            if self.versions:
+                self.saved, self.versions = None, []
+        return 0
+
+    def check(self) -> int:
+        storage: Storage
+        saved = self.still_saved()
+        for storage, version in self.saved_versions():
             if storage.version != version:
                 raise UsageError(
                     f"{storage.label()} was changed in place after {self.name} "
                     f"({locate(self.origin)}) saved it for backward. Change a clone() instead."
                 )
-        if self.bindings != _bindings_of(self.saved):
+        if self.bindings != _bindings_of(saved):
             raise UsageError(
                 f"a tensor got other memory, by `.data =` or Module.to, after {self.name} "
                 f"({locate(self.origin)}) saved it for backward. Do that after backward."
@@ -360,11 +379,11 @@ def _walk(
         if node.on_backward is not None:
             node.on_backward()
         needs = node.needs if only is None else only[node]
-        results = node.backward(pending.pop(node), needs, *node.saved or ())
+        results = node.backward(pending.pop(node), needs, *node.still_saved())
         if only is not None:
             results = [each if need else None for each, need in zip(results, needs, strict=True)]
-        if not retain_graph and node.versions:
-            node.saved, node.versions = None, []
+        if not retain_graph:
+            node.free()
         for edge, grad in zip(node.inputs, results, strict=True):
             if edge is None or grad is None:
                 continue

@@ -257,6 +257,21 @@ def test_a_backward_pass_that_is_overtaken_loses_nothing(fresh, number):
     assert overtaken.other.result() is None and leaf.grad.tolist() == [11] * 4
 
 
+def test_a_backward_pass_whose_graph_another_has_freed_meanwhile_says_so(fresh):
+    leaf = bf.full(4, 3.0, fresh).requires_grad_()
+    square = leaf * leaf
+
+    def overtake(grad):
+        hook.remove()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(square.backward, grad).result(TIMEOUT)
+
+    hook = square.register_hook(overtake)
+    with pytest.raises(bf.UsageError, match="already been through mul"):
+        square.sum().backward()
+    assert leaf.grad.tolist() == [6] * 4
+
+
 def test_a_recording_changes_nothing_that_another_thread_has_saved(make_device):
     device = make_device("sim")
     x, weight = bf.from_blob(device.blob(4)), bf.ones(4, device=device, requires_grad=True)
