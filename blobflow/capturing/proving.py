@@ -6,7 +6,6 @@ result and its gradients must be such that a replay can make their like.
 
 from __future__ import annotations
 
-import gc
 from functools import partial
 from typing import cast
 
@@ -14,6 +13,7 @@ from ..devices.blob import Blob
 from ..devices.storage import Storage
 from ..scheduler.constants import READ
 from ..scheduler.origins import locate
+from ..scheduler.ownership import collect_garbage
 from ..tensors.base import stamp_of
 from ..tensors.tensor import Tensor
 from . import reasons, user_tasks
@@ -77,7 +77,7 @@ class Candidate:
         self.in_tasks -= leaving
         others = call.recorder.made_here - leaving - self.in_tasks
         if not all(storage.orphaned for storage in others):
-            gc.collect()  # a cycle may be all that holds them
+            collect_garbage()  # a cycle may be all that holds them
         for kept in (storage for storage in others if not storage.orphaned):
             self.leak = f"it leaves {kept.label()} in an object that it was told is constant"
             self.in_tasks.clear()
