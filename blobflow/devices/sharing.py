@@ -96,9 +96,13 @@ def _blob_over(device: Device, owner: Any, dtype: Any, address: int, nbytes: int
 
 def _wait_for_producer(blob: Blob, arrival: Any) -> None:
     """Later tasks follow this one as they do a writer, but to autograd it changes nothing."""
-    blob.device.exec(lambda ctx: ctx.stream.wait_event(arrival), writes=[blob], name="take in")
-    for used in (blob.storage, *blob.storage.overlapping()):
-        used.version -= 1
+
+    def wait(ctx: Any) -> None:
+        ctx.stream.wait_event(arrival)
+
+    task = blob.device._prepare(wait, (), (blob,), (), "take in", 0, False)
+    task.keeps_values = True
+    blob.device._submit(task)
 
 
 class _HostBytes:

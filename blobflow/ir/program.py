@@ -37,6 +37,13 @@ class Op:
     parts: tuple[tuple[str, Origin], ...] = ()  # of a fused one, the ops whose work it does
     nest_bytes: int | None = None  # what it moves, if the fuser can see into it
     obstacle: str | None = None  # what last kept the fuser from joining it to a later op
+    keeps_values: bool = False  # see `Task.keeps_values`
+
+    def count_writes(self, change: int) -> None:
+        """While it is held back. Autograd goes by the versions, which only a submission raises."""
+        for resource, mode in self.accesses.items():
+            if mode != READ and not self.keeps_values:
+                resource.version += change
 
     def submit(self, owners: list[Any]) -> None:
         self.device._submit_recorded(self, self.fn, self.accesses, owners)

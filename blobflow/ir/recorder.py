@@ -100,7 +100,7 @@ class Recorder(ThreadSink):
         layer = "" if task.layer is None else task.layer  # an empty one may be InBackward
         settings = (task.priority, task.role, int(random), replayable, layer)
         op = Op(device, task.fn, task.name, task.origin, task.accesses, *settings)
-        op.parts = task.parts or ()
+        op.parts, op.keeps_values = task.parts or (), task.keeps_values
         self.on_op(op)
         with self._lock:
             if self.taking:
@@ -190,14 +190,13 @@ class Recorder(ThreadSink):
     def _append(self, op: Op) -> None:
         self.ops.append(op)
         merge_into(self.accesses, op)
-        for resource, mode in op.accesses.items():
-            resource.version += mode != READ
+        op.count_writes(1)
+        for resource in op.accesses:
             self._writes[id(resource)] = self.accesses[resource] != READ
 
     def _count_writes(self, sign: int) -> None:
         for op in self.ops:
-            for resource, mode in op.accesses.items():
-                resource.version += sign * (mode != READ)
+            op.count_writes(sign)
 
     def _forget(self) -> None:
         self.ops, self.accesses = [], {}

@@ -132,6 +132,22 @@ def test_our_own_memory_is_known_again(sharing):
     assert xp.from_dlpack(x).tolist() == [1, 1, 5, 5, 1, 1]
 
 
+@pytest.mark.filterwarnings("ignore:the captured step")
+@pytest.mark.parametrize("wrap", [lambda fn: fn, bf.capture], ids=["plain", "captured"])
+def test_to_take_memory_in_again_changes_nothing_that_backward_has_saved(sharing, wrap):
+    device, xp = sharing
+    array, weight = xp.full(4, 2, "float32"), bf.ones(4, device=device, requires_grad=True)
+
+    @wrap
+    def step():
+        loss = (bf.from_dlpack(array, device) * weight).sum()
+        again = bf.from_dlpack(array, device), bf.from_dlpack(array[1:], device)
+        loss.backward()
+        return again[0].sum() + again[1].sum()
+
+    assert [step().item() for _ in range(4)] == [14] * 4 and weight.grad.tolist() == [8] * 4
+
+
 def test_a_dropped_tensor_still_orders_its_memory_and_separate_parts_do_not_wait(sharing):
     device, xp = sharing
     array = xp.zeros(64)

@@ -45,17 +45,15 @@ class Tape(ThreadSink):
         device._queue.check_usable()
         settings = (task.priority, task.role, task.rng_key or 0, task.replayable, task.layer)
         op = Op(device, task.fn, task.name, task.origin, task.accesses, *settings)
-        self.tasks[op] = task
-        for storage in written_by(op):  # autograd goes by the versions
-            storage.version += 1
+        self.tasks[op], op.keeps_values = task, task.keeps_values
+        op.count_writes(1)
         return op
 
     def submit(self, ops: Iterable[Op]) -> None:
         """Each is let go at once, so that its Blobs' memory can serve the next."""
         tasks = [(op, self.tasks.pop(op)) for op in ops][::-1]
         for op, _ in tasks:
-            for storage in written_by(op):
-                storage.version -= 1
+            op.count_writes(-1)
         while tasks:
             op, task = tasks.pop()
             op.device._submit(task)
