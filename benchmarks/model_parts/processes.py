@@ -89,7 +89,9 @@ def _grant(jobs: list[_Job]) -> None:
         if job.gibibytes + sum(x.gibibytes for x in in_state("sharing")) <= SHARED_GIBIBYTES:
             let(job, "sharing")
     busy = in_state("preparing", "asking", "sharing")
-    if len(busy) <= CORES // 4 and not any(isinstance(job.runner, Blobflow) for job in busy):
+    # A step on the CPU uses every core, so nothing may compile beside it.
+    spare = CORES // 4 if all(job.runner.settings.gpu for job in jobs) else 0
+    if len(busy) <= spare and not any(isinstance(job.runner, Blobflow) for job in busy):
         for job in in_state("ready")[:1]:
             let(job, "measuring")
 
