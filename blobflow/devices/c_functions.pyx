@@ -3,6 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.long cimport PyLong_AsLongLongAndOverflow, PyLong_AsUnsignedLongLongMask
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.string cimport memcpy
 
 from ..scheduler.engine cimport Activity, Body, NativeFunction, Returned
@@ -36,9 +37,14 @@ cdef object _CFunction = ctypes._CFuncPtr, _c_void_p = ctypes.c_void_p, _py_obje
 
 cpdef bint is_c_function(fn) except -1:
     """One that takes Python objects or needs the GIL is a function like any other."""
-    if not isinstance(fn, _CFunction):
+    if not _is_from_ctypes(fn):
         return type(fn).__name__ == "CFunc" and c_signatures.from_numba(fn) is not None
     return not <long>fn._flags_ & NEEDS_GIL and _py_object not in (fn.argtypes or ())
+
+
+cdef inline bint _is_from_ctypes(fn) noexcept:
+    """`isinstance` would go through its metaclass, which costs as much as the rest of the checks."""
+    return PyObject_TypeCheck(fn, <PyTypeObject*>_CFunction)
 
 
 @cython.final
@@ -78,7 +84,7 @@ cpdef object bind_c_function(Task task, list values, list arrays):
     cdef int integers = 0, floats = 0, arrays_seen = 0
     cdef Py_ssize_t position
     cdef _Slot slot
-    function = task.fn if isinstance(task.fn, _CFunction) else task.fn.ctypes
+    function = task.fn if _is_from_ctypes(task.fn) else task.fn.ctypes
     kinds, result = function.argtypes, function.restype
     call.function, call.values, call.arrays = task.fn, tuple(values), ()
     call.frame.function = _address_in(function)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from ..scheduler import waiting
@@ -64,7 +64,7 @@ def listed(role: str, items: Any, kind: str) -> list[Any]:
 
 
 def name_of(fn: Any) -> Any:
-    while type(fn) is functools.partial:
+    while type(fn) is partial:
         fn = fn.func
     name = getattr(fn, "__name__", None)
     return name if isinstance(name, str) else type(fn).__name__
