@@ -10,7 +10,7 @@ from .runners import bare_threads, blobflow, blobflow_in_c, check, one_core, ope
 from .timing import CORES, in_turns, print_head, print_row, ratios, spread
 from .workload import Workload, lasting
 
-RUNS = 3
+RUNS = 9
 WORKERS = [count for count in (1, 2, 4, 8, 16) if count <= CORES]
 MICROSECONDS = (60, 1000)
 WIDTH, SIDE = 64, 256
