@@ -165,6 +165,57 @@ def test_a_device_that_closes_writes_back_what_others_made(card, cpu):
     assert x.numpy().tolist() == read(card(), x) == [1, 1]
 
 
+@pytest.mark.parametrize("uploaded", [False, True])
+@pytest.mark.parametrize("made_on_cpu", [False, True])
+def test_a_blob_whose_maker_has_closed_is_in_no_other_devices_way(card, cpu, made_on_cpu, uploaded):
+    maker, full, closing = cpu if made_on_cpu else card(), card(memory=2 * KIB), card()
+    zeros = np.zeros(KIB, "uint8")
+    left = [
+        maker.upload(zeros, managed=True) if uploaded else maker.blob(KIB, "uint8", managed=True)
+        for _ in range(2)
+    ]
+    add(full, left[0])
+    add(closing, left[1])
+    maker.close()
+    own = full.blob(2 * KIB, "uint8", managed=True)
+    add(full, own)
+    closing.close()
+    assert closing.closed and own.numpy().all() and moved(closing)[1] == 0
+    for blob in left:
+        with pytest.raises(bf.UsageError, match="is closed"):
+            blob.numpy()
+
+
+async def test_a_task_whose_blob_has_ended_since_it_was_declared_is_refused(card):
+    maker, other = card(), card(memory=KIB)
+    x = maker.upload(np.zeros(KIB, "uint8"), managed=True)
+    add(other, x)
+    late = other.exec_async(nothing, [x])
+    maker.close()
+    add(other, other.blob(KIB, "uint8", managed=True))  # so that the only new values are gone
+    with pytest.raises(bf.UsageError, match="is closed"):
+        await late
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_devices_close_in_any_order(card, cpu, seed):
+    chance = random.Random(seed)
+    devices = [cpu, card(), card(memory=2 * KIB), card(memory=2 * KIB)]
+    blobs = [(dev.blob(KIB, "uint8", managed=True), np.zeros(KIB, "uint8")) for dev in devices * 2]
+    while devices:
+        for blob, wanted in chance.choices([x for x in blobs if not x[0].device.closed], k=4):
+            part = slice(chance.randrange(8), chance.randrange(8, KIB + 1))
+            add(chance.choice(devices), blob[part])
+            wanted[part] += 1
+            if chance.random() < 0.3:
+                assert read(chance.choice(devices), blob) == wanted.tolist()
+        closing = devices.pop(chance.randrange(len(devices)))
+        for blob, wanted in blobs:
+            if blob.device is closing and chance.random() < 0.5:
+                assert blob.numpy().tolist() == wanted.tolist()
+        closing.close()
+
+
 def test_a_failure_marks_its_slice_alone_wherever_that_goes(card, cpu):
     first, second = card(), card()
     x = first.upload(np.zeros(8), managed=True)

@@ -102,7 +102,9 @@ class Directory:
 
     def evict(self, replica: Replica) -> None:
         # One that got no memory was never written: its writers have failed, and marked the Blob.
-        if replica.storage.block is not None or not replica.storage.is_idle():
+        was_written = replica.storage.block is not None or not replica.storage.is_idle()
+        # The Blob ends with its maker, which could not give it a home any more.
+        if was_written and not self.maker.closed and self.maker._queue.fatal is None:
             self.write_back(replica.box, replica)
         if replica.storage.note is not None:
             replica.storage.note.evicted = True

@@ -67,9 +67,11 @@ def upload_managed(device: Device, data: ArrayLike, name: Name) -> Blob:
 
 def vacate(device: Device) -> None:
     """Before `device` closes."""
-    if device._residents is not None and device._queue.fatal is None and not device.closed:
+    if any_managed and not device.closed:
         with serial.turn:
-            device._residents.leave()
+            if device._residents is not None and device._queue.fatal is None:
+                device._residents.leave()
+            device._queue.closed = True  # not while another thread moves one of its Blobs
 
 
 def prepare(device: Device | None, task: Task) -> list[_Need]:
@@ -78,6 +80,7 @@ def prepare(device: Device | None, task: Task) -> list[_Need]:
     declared: dict[Directory, Uses] = {}
     for storage, mode in accesses.items():
         if (directory := storage.directory) is not None:
+            storage.queue.check_usable()  # its maker may have closed since it was declared
             uses = [(box or directory.whole, own) for box, own in boxes_of(mode)]
             if uses := [use for use in uses if directory.bytes_in(use[0])]:
                 declared[directory] = uses
